@@ -59,6 +59,19 @@ func TestElementTypes(t *testing.T) {
 	r.is(core.Access(r.ctx, b, func([]struct{}) error { return nil }), core.ErrInvalid)
 }
 
+func TestLargeDownloadFillsAnUnalignedSliceAndNoMore(t *testing.T) {
+	r := plainRig(t)
+	want := random(32*mib + 101)
+	b := r.alloc(int64(len(want) - 10))
+	r.ok(core.Upload(r.ctx, b, want[3:len(want)-7]))
+	got := bytes.Clone(want)
+	clear(got[3 : len(got)-7])
+	r.ok(core.Download(r.ctx, got[3:len(got)-7], b))
+	if !bytes.Equal(got, want) {
+		t.Error("wrong bytes arrived, or those beside them changed")
+	}
+}
+
 func TestCancelledUploadStopsAndLands(t *testing.T) {
 	const size = 64 * mib
 	var copied atomic.Int64

@@ -9,6 +9,17 @@ import (
 	"github.com/devmem-go/devmem/core/internal/pool"
 )
 
+const (
+	// A device reads lines that a core has just written at a quarter of the speed at which it
+	// reads memory, so fills bypass the caches. Below this, waiting for the stores to land costs
+	// more than it saves. A whole slot leaves a core's cache anyway, and its plain copy is faster by half.
+	leastUncachedFill = 32 << 10
+
+	// A download this large would not stay in its workers' caches, and a core writes it
+	// up to twice as fast past them.
+	leastUncachedDownload = 32 << 20
+)
+
 // A transfer is one call's work, which its goroutines take a chunk at a time.
 type transfer struct {
 	device driver.Range
@@ -69,11 +80,23 @@ func (t *transfer) move(ctx context.Context, l *lane, slots *pool.Segment) {
 }
 
 func (t *transfer) fill(c *chunk) error {
-	if t.source != nil {
+	switch {
+	case t.source != nil:
 		return read(t.source, c.slot, c.offset)
+	case len(c.slot) >= leastUncachedFill && len(c.slot) < slotSize:
+		copyPastCaches(c.slot, t.host[c.offset:])
+	default:
+		copy(c.slot, t.host[c.offset:])
 	}
-	fillSlot(c.slot, t.host[c.offset:])
 	return nil
+}
+
+func (t *transfer) drain(c *chunk) {
+	if t.device.Size >= leastUncachedDownload {
+		copyPastCaches(t.host[c.offset:], c.slot)
+	} else {
+		copy(t.host[c.offset:], c.slot)
+	}
 }
 
 func (t *transfer) finish(l *lane, c *chunk) {
@@ -83,7 +106,7 @@ func (t *transfer) finish(l *lane, c *chunk) {
 	if err := l.land(c.count); err != nil {
 		t.fail(err)
 	} else if !t.up {
-		copy(t.host[c.offset:], c.slot)
+		t.drain(c)
 	}
 	c.count = 0
 }

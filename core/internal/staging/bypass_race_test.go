@@ -13,7 +13,7 @@ func TestRaceDetectorSeesAFillReadItsSource(t *testing.T) {
 	if os.Getenv("DEVMEM_TEST_RACE") != "" {
 		slot, src, done := make([]byte, slotSize), make([]byte, slotSize), make(chan struct{})
 		go func() { src[slotSize/2]++; close(done) }()
-		fillSlot(slot, src)
+		copyPastCaches(slot, src)
 		<-done
 		return
 	}
