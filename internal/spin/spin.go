@@ -19,20 +19,34 @@ var seats atomic.Int32
 func init() { seats.Store(int32(min(runtime.GOMAXPROCS(0), runtime.NumCPU()) / 2)) }
 
 // With few cores, the thread that a spinner waits for is often queued on the spinner's own, so
-// one that has waited for longer than a launch takes gives way. With more, that would only hand
-// its turn to unrelated work.
+// it gives way between polls. With more, that would only hand its turn to unrelated work.
 var crowded = runtime.NumCPU() < 4
 
-const yieldAfter = 20 * time.Microsecond
-
-// If other programs want the core, giving way costs a whole turn of the scheduler's, while a
-// sleeper runs as soon as it is woken. So once that has happened, nobody spins for a while.
+// If other work wants the core, giving way costs a whole turn of the scheduler's, while a sleeper
+// runs as soon as it is woken. So once that has happened, nobody spins for a while. The rests
+// start short, for a collection of garbage, and double for as long as turns keep being lost.
 const (
-	wholeTurn = time.Millisecond
-	restTime  = 50 * time.Millisecond
+	wholeTurn   = time.Millisecond
+	longestRest = 64 * time.Millisecond
 )
 
-var resting atomic.Bool
+var (
+	resting  atomic.Bool
+	lastRest atomic.Pointer[rest]
+)
+
+type rest struct {
+	start  time.Time
+	length time.Duration
+}
+
+// next returns the rest that follows r, if a turn is lost at now.
+func (r *rest) next(now time.Time) *rest {
+	if r == nil || now.Sub(r.start) > r.length+longestRest/4 {
+		return &rest{now, wholeTurn}
+	}
+	return &rest{now, min(2*r.length, longestRest)}
+}
 
 // giveWay reports whether the core came back soon.
 func giveWay(yield func()) bool {
@@ -41,7 +55,9 @@ func giveWay(yield func()) bool {
 		return true
 	}
 	if !resting.Swap(true) {
-		time.AfterFunc(restTime, func() { resting.Store(false) })
+		r := lastRest.Load().next(time.Now())
+		lastRest.Store(r)
+		time.AfterFunc(r.length, func() { resting.Store(false) })
 	}
 	return false
 }
@@ -59,8 +75,8 @@ func For(budget time.Duration, ready func() bool) bool {
 	if seats.Add(-1) < 0 || resting.Load() {
 		return false
 	}
-	for start, waited := time.Now(), time.Duration(0); waited < budget; waited = time.Since(start) {
-		if crowded && waited > yieldAfter && !giveWay(yield) {
+	for start := time.Now(); time.Since(start) < budget; {
+		if crowded && !giveWay(yield) {
 			return ready()
 		}
 		for range 64 {

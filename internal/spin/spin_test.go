@@ -1,6 +1,7 @@
 package spin
 
 import (
+	"slices"
 	"testing"
 	"time"
 )
@@ -51,5 +52,22 @@ func TestUntil(t *testing.T) {
 		if seats.Load() != tc.seats {
 			t.Errorf("%s: the seat was not given back", tc.name)
 		}
+	}
+}
+
+func TestRestsGrowOnlyWhileTurnsKeepBeingLost(t *testing.T) {
+	var r *rest
+	var lengths []time.Duration
+	now := time.Now()
+	for range 8 {
+		r = r.next(now)
+		lengths = append(lengths, r.length/time.Millisecond)
+		now = now.Add(r.length + 4*wholeTurn)
+	}
+	if want := []time.Duration{1, 2, 4, 8, 16, 32, 64, 64}; !slices.Equal(lengths, want) {
+		t.Errorf("on a busy core the rests were %d ms, want %d", lengths, want)
+	}
+	if got := r.next(now.Add(longestRest)).length; got != wholeTurn {
+		t.Errorf("after a quiet spell the rest was %v, want %v", got, wholeTurn)
 	}
 }
