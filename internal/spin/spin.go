@@ -22,12 +22,15 @@ func init() { seats.Store(int32(min(runtime.GOMAXPROCS(0), runtime.NumCPU()) / 2
 // it gives way between polls. With more, that would only hand its turn to unrelated work.
 var crowded = runtime.NumCPU() < 4
 
+var yield = yieldThread // tests change it
+
 // If other work wants the core, giving way costs a whole turn of the scheduler's, while a sleeper
 // runs as soon as it is woken. So once that has happened, nobody spins for a while. The rests
 // start short, for a collection of garbage, and double for as long as turns keep being lost.
 const (
 	wholeTurn   = time.Millisecond
 	longestRest = 64 * time.Millisecond
+	quietSpell  = 16 * time.Millisecond // after a rest; the next is short again
 )
 
 var (
@@ -40,22 +43,22 @@ type rest struct {
 	length time.Duration
 }
 
-// next returns the rest that follows r, if a turn is lost at now.
-func (r *rest) next(now time.Time) *rest {
-	if r == nil || now.Sub(r.start) > r.length+longestRest/4 {
+// next returns the rest that follows r, if the core was lost from then until now.
+func (r *rest) next(then, now time.Time) *rest {
+	if r == nil || then.Sub(r.start) > r.length+quietSpell {
 		return &rest{now, wholeTurn}
 	}
 	return &rest{now, min(2*r.length, longestRest)}
 }
 
 // giveWay reports whether the core came back soon.
-func giveWay(yield func()) bool {
+func giveWay() bool {
 	start := time.Now()
 	if yield(); time.Since(start) < wholeTurn {
 		return true
 	}
 	if !resting.Swap(true) {
-		r := lastRest.Load().next(time.Now())
+		r := lastRest.Load().next(start, time.Now())
 		lastRest.Store(r)
 		time.AfterFunc(r.length, func() { resting.Store(false) })
 	}
@@ -76,7 +79,7 @@ func For(budget time.Duration, ready func() bool) bool {
 		return false
 	}
 	for start := time.Now(); time.Since(start) < budget; {
-		if crowded && !giveWay(yield) {
+		if crowded && !giveWay() {
 			return ready()
 		}
 		for range 64 {

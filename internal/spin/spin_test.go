@@ -6,34 +6,41 @@ import (
 	"time"
 )
 
-// roomy keeps the machine's other work from starting a rest, and gives the test one seat.
-func roomy(t *testing.T) {
+// host gives the test one seat, on a crowded host that yields with y, or on a roomy one if y is nil.
+func host(t *testing.T, y func()) {
 	wasCrowded, had := crowded, seats.Swap(1)
-	crowded = false
-	t.Cleanup(func() { crowded = wasCrowded; seats.Store(had) })
+	crowded, yield = y != nil, y
+	t.Cleanup(func() {
+		crowded, yield = wasCrowded, yieldThread
+		seats.Store(had)
+		lastRest.Store(nil)
+		for deadline := time.Now().Add(time.Minute); resting.Load(); time.Sleep(time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatal("the rest never ended")
+			}
+		}
+	})
 }
 
 func TestNobodySpinsForAWhileAfterASlowYield(t *testing.T) {
-	roomy(t)
-	polls := func() bool {
-		calls := 0
-		return Until(func() bool { calls++; return calls == 2 })
-	}
+	yields := 0
+	host(t, func() { yields++; time.Sleep(wholeTurn) })
 	for try, rested := 0, false; !rested; try++ { // a stalled test can miss a rest
-		if giveWay(func() { time.Sleep(wholeTurn) }) || try == 10 {
+		if try == 10 {
 			t.Fatal("the core was lost for a whole turn, and spinning went on")
 		}
-		rested = !polls()
+		For(time.Second, func() bool { return false })
+		before := yields
+		For(time.Second, func() bool { return false })
+		rested = before > 0 && yields == before
 	}
-	for deadline := time.Now().Add(time.Minute); !polls(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatal("the rest never ended")
-		}
+	if lastRest.Load() == nil {
+		t.Error("the next rest will not know of this one")
 	}
 }
 
 func TestUntil(t *testing.T) {
-	roomy(t)
+	host(t, nil)
 	for _, tc := range []struct {
 		name           string
 		seats, readyAt int32
@@ -60,14 +67,15 @@ func TestRestsGrowOnlyWhileTurnsKeepBeingLost(t *testing.T) {
 	var lengths []time.Duration
 	now := time.Now()
 	for range 8 {
-		r = r.next(now)
+		r = r.next(now, now.Add(2*quietSpell)) // a long turn is no quiet spell
 		lengths = append(lengths, r.length/time.Millisecond)
-		now = now.Add(r.length + 4*wholeTurn)
+		now = r.start.Add(r.length + wholeTurn)
 	}
 	if want := []time.Duration{1, 2, 4, 8, 16, 32, 64, 64}; !slices.Equal(lengths, want) {
 		t.Errorf("on a busy core the rests were %d ms, want %d", lengths, want)
 	}
-	if got := r.next(now.Add(longestRest)).length; got != wholeTurn {
+	now = now.Add(quietSpell)
+	if got := r.next(now, now).length; got != wholeTurn {
 		t.Errorf("after a quiet spell the rest was %v, want %v", got, wholeTurn)
 	}
 }

@@ -2,5 +2,5 @@
 
 package spin
 
-// yield is for a host and its plugin, which need Linux.
-func yield() {}
+// yieldThread is for a host and its plugin, which need Linux.
+func yieldThread() {}
