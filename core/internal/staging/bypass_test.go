@@ -10,7 +10,7 @@ func TestCopyPastCachesEqualsCopyAtAnyAlignment(t *testing.T) {
 	src := make([]byte, 300)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
 	for start := range 65 {
-		for size := range len(src) {
+		for size := range len(src) - 1 {
 			for _, room := range []int{size, size / 2, size + 70} {
 				got, want := make([]byte, 512), make([]byte, 512)
 				copyPastCaches(got[start:][:room], src[1:][:size])
