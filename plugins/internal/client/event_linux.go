@@ -58,7 +58,7 @@ func (s *stream) stop(cause error) {
 }
 
 // Wait spins, and then sleeps. Waking is slow, so if commands finished during the spin it
-// wakes half a spin's worth of them early, and spins again.
+// wakes half a spin's worth of them early, and spins again. If too few did, it dozes first.
 func (s *stream) Wait(ctx context.Context, n uint64) error {
 	var reached uint64
 	over := func() bool {
@@ -67,11 +67,15 @@ func (s *stream) Wait(ctx context.Context, n uint64) error {
 		return reached >= n || err != nil || ctx.Err() != nil
 	}
 	for !over() {
-		before := reached
+		before, start := reached, time.Now()
 		if spin.Until(over) {
 			break
 		}
-		if early := n - min((reached-before)/2, n); early > reached {
+		early := n - min((reached-before)/2, n)
+		if spun := time.Since(start) >= spin.Budget; spun && early == n && spin.Doze(over) {
+			break
+		}
+		if early > reached {
 			s.askForBell(early)
 			_ = s.done.Wait(ctx, early) // over sees the same error
 		}

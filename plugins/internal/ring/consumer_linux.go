@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/devmem-go/devmem/internal/shm"
+	"github.com/devmem-go/devmem/internal/spin"
 )
 
 // A Consumer is the plugin's end of a ring. Calls of Pending, Take and Sleep must
@@ -72,7 +73,7 @@ func (c *Consumer) Take() ([]byte, error) {
 // Sleep waits until commands may be pending. An error means that one end is closed.
 func (c *Consumer) Sleep() error {
 	defer c.store(&c.header.asleep, awake)
-	if c.doze() {
+	if spin.WithCot(c.doze) {
 		return nil
 	}
 	if c.store(&c.header.asleep, onBell); c.Pending() {

@@ -7,15 +7,16 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/devmem-go/devmem/internal/spin"
 )
 
 const patience = 20 * time.Second
 
 // sleeping starts a Sleep with a cot and a time to doze, and returns once asleep is state.
 func sleeping(t *testing.T, c *Consumer, doze time.Duration, state uint64) <-chan error {
-	oldCots, oldDoze, oldProcessors := cots.Swap(1), dozeTime, runtime.GOMAXPROCS(4)
+	oldDoze, oldProcessors := dozeTime, runtime.GOMAXPROCS(4)
 	t.Cleanup(func() {
-		cots.Store(oldCots)
 		dozeTime = oldDoze
 		runtime.GOMAXPROCS(oldProcessors)
 	})
@@ -82,8 +83,8 @@ func TestCloseEndsADoze(t *testing.T) {
 func TestLongDozeGivesUpItsCotAndHearsTheBell(t *testing.T) {
 	p, c := newRing(t)
 	woken := sleeping(t, c, time.Millisecond, onBell)
-	if cots.Load() != 1 {
-		t.Errorf("%d cots are free", cots.Load())
+	if !spin.WithCot(func() bool { return true }) {
+		t.Error("no cot is free")
 	}
 	wakeWithACommand(t, p, c, woken)
 }

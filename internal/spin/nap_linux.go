@@ -1,4 +1,4 @@
-package progress
+package spin
 
 import (
 	"time"
@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// nap sleeps for about d. In an idle process time.Sleep takes at least a
+// Nap sleeps for about d. In an idle process time.Sleep takes at least a
 // millisecond, which is 5% of a 1 GiB copy.
-func nap(d time.Duration) {
+func Nap(d time.Duration) {
 	length := unix.NsecToTimespec(d.Nanoseconds())
 	_ = unix.Nanosleep(&length, nil) // a signal only brings the next poll forward
 }
