@@ -10,8 +10,8 @@
 // Only rare calls, such as opening the device, allocating a segment and loading a
 // module, go through gRPC. Commands and their completion cross in shared memory,
 // with no system call while both sides are awake, and both processes map the same
-// pinned memory. A waiter spins for a moment if there are cores to spare, then
-// sleeps without holding a thread.
+// pinned memory. If there are cores to spare, a few waiters spin and then nap, for
+// 52 ms in all. After that, and otherwise, a waiter holds no thread.
 //
 // # Life of a plugin
 //

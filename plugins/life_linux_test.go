@@ -302,7 +302,7 @@ func TestSilencedBellHangsNobody(t *testing.T) {
 	release()
 	check(t, l.sync())
 
-	time.Sleep(20 * time.Millisecond) // for the plugin to fall asleep
+	time.Sleep(untilAsleep)
 	scribble(t, asleep, make([]byte, 8))
 	check(t, l.push(record).sync())
 	check(t, r.ctx.Err())

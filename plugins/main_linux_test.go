@@ -22,6 +22,7 @@ import (
 
 	"github.com/devmem-go/devmem/backend/sim"
 	"github.com/devmem-go/devmem/core/driver"
+	"github.com/devmem-go/devmem/internal/spin"
 	"github.com/devmem-go/devmem/plugins"
 )
 
@@ -100,8 +101,11 @@ func within(t testing.TB, limit time.Duration) context.Context {
 	return ctx
 }
 
-// brief is the context of a call that must not finish. It outlasts the spinning.
-func brief(t testing.TB) context.Context { return within(t, 30*time.Millisecond) }
+// untilAsleep outlasts the spinning and the naps.
+const untilAsleep = spin.Budget + spin.DozeTime + 20*time.Millisecond
+
+// brief is the context of a call that must not finish.
+func brief(t testing.TB) context.Context { return within(t, untilAsleep) }
 
 // noLeaks fails t if it leaves a goroutine, descriptor, mapping, folder or process.
 func noLeaks(t testing.TB) {

@@ -8,7 +8,7 @@ import (
 
 // A core that idles for 200 us goes cold, or to another virtual machine, and then takes as long
 // again to wake. So for as long as a frame or a token may take, a few goroutines doze, in naps
-// that are shorter. Each costs a few percent of a core.
+// that are shorter. Each costs up to a tenth of a core.
 const (
 	DozeTime = 50 * time.Millisecond
 	pollNap  = 50 * time.Microsecond
@@ -28,7 +28,7 @@ func WithCot(doze func() bool) bool {
 func Doze(ready func() bool) bool {
 	return WithCot(func() bool {
 		for start := time.Now(); time.Since(start) < DozeTime; {
-			if Nap(pollNap); ready() {
+			if nap(pollNap); ready() {
 				return true
 			}
 		}
