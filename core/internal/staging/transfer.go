@@ -12,7 +12,8 @@ import (
 const (
 	// A device reads lines that a core has just written at a quarter of the speed at which it
 	// reads memory, so fills bypass the caches. Below this, waiting for the stores to land costs
-	// more than it saves. A whole slot leaves a core's cache anyway, and its plain copy is faster by half.
+	// more than it saves. A whole slot leaves a core's cache anyway: its plain copy is faster by
+	// a third on Emerald Rapids, though slower by a fifth on Sapphire Rapids.
 	leastUncachedFill = 32 << 10
 
 	// A download this large would not stay in its workers' caches, and a core writes it
