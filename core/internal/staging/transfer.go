@@ -12,13 +12,13 @@ import (
 const (
 	// A device reads lines that a core has just written at a quarter of the speed at which it
 	// reads memory, so fills bypass the caches. Below this, waiting for the stores to land costs
-	// more than it saves. A whole slot leaves a core's cache anyway: its plain copy is faster by
-	// a third on Emerald Rapids, though slower by a fifth on Sapphire Rapids.
+	// more than it saves.
 	leastUncachedFill = 32 << 10
 
-	// A download this large would not stay in its workers' caches, and a core writes it
-	// up to twice as fast past them.
-	leastUncachedDownload = 32 << 20
+	// A transfer this large outgrows its workers' caches, and memory's bandwidth is the limit. An
+	// upload spares it by leaving its slots in the caches. A download writes its destination
+	// past them, which is up to twice as fast.
+	large = 32 << 20
 )
 
 // A transfer is one call's work, which its goroutines take a chunk at a time.
@@ -84,7 +84,7 @@ func (t *transfer) fill(c *chunk) error {
 	switch {
 	case t.source != nil:
 		return read(t.source, c.slot, c.offset)
-	case len(c.slot) >= leastUncachedFill && len(c.slot) < slotSize:
+	case len(c.slot) >= leastUncachedFill && t.device.Size < large:
 		copyPastCaches(c.slot, t.host[c.offset:])
 	default:
 		copy(c.slot, t.host[c.offset:])
@@ -93,7 +93,7 @@ func (t *transfer) fill(c *chunk) error {
 }
 
 func (t *transfer) drain(c *chunk) {
-	if t.device.Size >= leastUncachedDownload {
+	if t.device.Size >= large {
 		copyPastCaches(t.host[c.offset:], c.slot)
 	} else {
 		copy(t.host[c.offset:], c.slot)
