@@ -13,9 +13,10 @@ import (
 
 // openDirect opens a file again for reads that bypass the page cache, if it is
 // large, mostly not cached, and on a file system that has such reads. Otherwise it returns nil.
+// A checksum vouches only for what the cache shows, and a server may have other bytes.
 func openDirect(f *modelfile.File) *os.File {
 	fd := int(f.Fd())
-	if f.Identity.Size < leastDirectFile || !isCold(fd, f.Identity.Size) {
+	if f.Checksum != "" || f.Identity.Size < leastDirectFile || !isCold(fd, f.Identity.Size) {
 		return nil
 	}
 	direct, _ := os.OpenFile(fmt.Sprint("/proc/self/fd/", fd), os.O_RDONLY|unix.O_DIRECT, 0) // its path may be another file's by now

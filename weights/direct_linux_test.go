@@ -93,6 +93,10 @@ func TestColdFilesAreReadDirectly(t *testing.T) {
 	if readAll(Options{}) && cached(t, f.File, f.Identity.Size) > 0.9 {
 		t.Error("a cached file was read from the disk")
 	}
+	f.Checksum = "of what the page cache shows"
+	if evict(t, path); readAll(Options{}) {
+		t.Error("a file with a checksum was read past the page cache")
+	}
 }
 
 func TestTheFasterWayIsChosen(t *testing.T) {

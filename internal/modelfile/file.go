@@ -11,7 +11,7 @@ import (
 	"github.com/devmem-go/devmem/core/driver"
 )
 
-// An Identity tells a file's versions apart, except for some writes through a mapping.
+// An Identity tells a file's versions apart, except for some writes through a mapping or by another machine.
 // Only Linux gives the fields after Modified.
 type Identity struct {
 	Path          string // absolute, with no symbolic link

@@ -14,6 +14,21 @@ func identityOf(info fs.FileInfo) Identity {
 	return id
 }
 
+// zfsMagic is from OpenZFS, which is not part of Linux.
+const zfsMagic = 0x2fc12fc1
+
+// hasReliableTimes reports whether the file is on a disk where this kernel stamps every change. Elsewhere a read may give new bytes
+// under old times, even after statx with AT_STATX_FORCE_SYNC: 9p ignores that, and a FUSE server may answer from its own cache.
+func (f *File) hasReliableTimes() bool {
+	switch f.fileSystem() {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsMagic:
+		return true
+	case unix.OVERLAYFS_SUPER_MAGIC:
+		return !f.mayBeInMemory()
+	}
+	return false
+}
+
 // awaitTick waits until a write would give a file a later time than changed. The clock that
 // stamps files ticks every 1 to 10 ms, so a write within the same tick would leave no trace.
 // A time in the future is another machine's.

@@ -21,10 +21,14 @@ import (
 // checksumChunk is how many bytes each CRC of a checksum covers. The Python package computes the same checksum.
 const checksumChunk = 16 << 20
 
-// Identify gives each file in memory a [File.Checksum], for a caller that has to tell its versions apart later.
+// checksumRead is the size of a checksum's reads, each of which may be a round trip to a server.
+const checksumRead = 1 << 20
+
+// Identify gives a [File.Checksum] to each file that is not known to be on a local disk,
+// for a caller that has to tell its versions apart later.
 func (m *Model) Identify(ctx context.Context) (err error) {
 	for _, f := range m.Files {
-		if f.mayBeInMemory() {
+		if !f.hasReliableTimes() {
 			if f.Checksum, err = f.checksum(ctx); err != nil {
 				return err
 			}
@@ -65,7 +69,7 @@ func (m *Model) Verify(ctx context.Context) error {
 		if now, err := f.checksum(ctx); err != nil {
 			return err
 		} else if now != f.Checksum {
-			return cmp.Or(f.Unchanged(), driver.Errorf(ErrChanged, "%s changed while it was read: it was written through a mapping", f))
+			return cmp.Or(f.Unchanged(), driver.Errorf(ErrChanged, "%s changed while it was read: it was written through a mapping or by another machine", f))
 		}
 	}
 	return m.Unchanged()
@@ -92,7 +96,8 @@ func (f *File) checksum(ctx context.Context) (string, error) {
 	for i := int64(0); i < chunks && ctx.Err() == nil; i++ {
 		readers.Go(func() error {
 			crc := crc32.NewIEEE()
-			_, err := io.Copy(crc, io.NewSectionReader(f, i*checksumChunk, checksumChunk))
+			size := min(checksumChunk, f.Identity.Size-i*checksumChunk)
+			_, err := io.CopyBuffer(crc, io.NewSectionReader(f, i*checksumChunk, size), make([]byte, min(checksumRead, size)))
 			binary.BigEndian.PutUint32(sums[4*i:], crc.Sum32())
 			return err
 		})

@@ -10,7 +10,7 @@ import (
 
 func (f *File) fileSystem() uint32 {
 	var fs unix.Statfs_t
-	_ = unix.Fstatfs(int(f.Fd()), &fs) // an unknown one is treated as a disk
+	_ = unix.Fstatfs(int(f.Fd()), &fs) // a failure leaves 0, which is no file system's
 	return uint32(fs.Type)
 }
 

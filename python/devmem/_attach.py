@@ -42,7 +42,7 @@ def attach(
     """Returns by name the tensors that the keeper at `socket` has for the model at `path`.
 
     The path is a model's file or folder, as for Go's `weights.Load`. Each file must be as it was when it was
-    loaded, and only those that may be on tmpfs are read to check that. If a host is still loading them, this waits for it.
+    loaded, and only those on no local disk are read to check that. If a host is still loading them, this waits for it.
 
     `rank` asks for the slices of that rank, and not for whole tensors. If that leaves several entries, `device`
     chooses by the device's index in this process, and `id` by what `memctl keep list` shows.
@@ -140,7 +140,10 @@ def _checksum(fd: int, size: int) -> str:
     """Returns what Go's weights package does: the SHA-256 of the chunks' CRC-32s."""
 
     def crc(offset: int) -> bytes:
-        return zlib.crc32(os.pread(fd, CHECKSUM_CHUNK, offset)).to_bytes(4, "big")
+        value, end = 0, min(offset + CHECKSUM_CHUNK, size)
+        while offset < end and (data := os.pread(fd, end - offset, offset)):  # a network file system may give less
+            value, offset = zlib.crc32(data, value), offset + len(data)
+        return value.to_bytes(4, "big")
 
     with ThreadPoolExecutor(8) as readers:
         return hashlib.sha256(b"".join(readers.map(crc, range(0, size, CHECKSUM_CHUNK)))).hexdigest()

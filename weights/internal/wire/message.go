@@ -78,7 +78,7 @@ type File struct {
 	Size     int64  `json:"size"`
 	Modified int64  `json:"modified"` // in nanoseconds
 	Changed  int64  `json:"changed"`
-	Checksum string `json:"checksum,omitempty"` // of a file in memory, whose times can hide a write
+	Checksum string `json:"checksum,omitempty"` // of a file that is on no local disk, whose times can hide a write
 }
 
 // A Tensor says where one lies, for a client that reads no model files.
