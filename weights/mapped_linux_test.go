@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/devmem-go/devmem/internal/modelfile"
 	"github.com/devmem-go/devmem/internal/modelfile/modeltest"
 	"github.com/devmem-go/devmem/weights"
 )
@@ -158,4 +159,22 @@ func TestAttachingReadsOnlyFilesInMemory(t *testing.T) {
 			t.Errorf("the file was read %d times", times)
 		}
 	})
+}
+
+func TestLayerInDoubtGetsAChecksum(t *testing.T) {
+	path := filepath.Join(overlay(t, t.TempDir(), "index=off"), "w")
+	check(os.WriteFile(path, []byte{0}, 0o600))
+	for name, c := range map[string]struct {
+		flag    int
+		changed int64
+	}{
+		"FIEMAP is refused":       {unix.O_PATH, 1},
+		"an image fixed the time": {os.O_RDONLY, 1e9},
+	} {
+		f := &modelfile.File{File: must(os.OpenFile(path, c.flag, 0)), Identity: modelfile.Identity{Changed: c.changed}}
+		m := &modelfile.Model{Files: []*modelfile.File{f}}
+		if check(errors.Join(m.Identify(t.Context()), m.Close())); f.Checksum == "" {
+			t.Errorf("there is no checksum where %s", name)
+		}
+	}
 }

@@ -24,7 +24,8 @@ func (f *File) hasReliableTimes() bool {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC, unix.BCACHEFS_SUPER_MAGIC, zfsMagic:
 		return true
 	case unix.OVERLAYFS_SUPER_MAGIC:
-		return !f.mayBeInMemory()
+		// An EROFS image also answers FIEMAP, but its builder chose its times, in whole seconds and often the same for every version.
+		return !f.mayBeInMemory() && f.Identity.Changed%int64(time.Second) != 0
 	}
 	return false
 }

@@ -38,7 +38,7 @@ func (f *File) fiemap(flags uint32) (errno syscall.Errno) {
 func (f *File) mayBeInMemory() bool {
 	fs := f.fileSystem()
 	return fs == unix.TMPFS_MAGIC || fs == unix.RAMFS_MAGIC || fs == unix.HUGETLBFS_MAGIC ||
-		fs == unix.OVERLAYFS_SUPER_MAGIC && f.fiemap(0) == unix.EOPNOTSUPP
+		fs == unix.OVERLAYFS_SUPER_MAGIC && f.fiemap(0) != 0
 }
 
 // clean writes the file's dirty pages back. They are also clean if the disk fails, and a read-only file system has none.

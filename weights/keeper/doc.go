@@ -14,9 +14,9 @@
 // A write through a shared mapping advances those times only on a disk, and only if its page is clean. So the load that makes an
 // entry first has the files written back, unless it is sure that they have no writer.
 //
-// Times are trusted only on ext2 to ext4, XFS, Btrfs, F2FS, bcachefs and ZFS, and in a layer of overlayfs that answers FIEMAP.
-// Other files, as on tmpfs, NFS, SMB or FUSE, are also compared by a checksum, so a host attaches only to the bytes
-// that it would read itself. It reads those files once to attach, and three times to load, through the page cache.
+// Times are trusted only on ext2 to ext4, XFS, Btrfs, F2FS, bcachefs and ZFS, and in a layer of overlayfs that answers FIEMAP
+// and has times finer than seconds. Other files, as on tmpfs, NFS, SMB or FUSE, are also compared by a checksum, so a host attaches only to
+// the bytes that it would read itself. It reads those files once to attach, and three times to load, through the page cache.
 //
 // An entry is in use while a Set of it is open on an open device, or a Python array of it lives, and then only
 // [Drop] removes it. Unused entries go, the oldest first, in three cases:
