@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -16,6 +17,7 @@ var peerCases = []testCase{
 	{"peer/durable-is-copied-directly", "a durable buffer that a device reaches is mapped once, copied by one command, and let go when it is freed", durableIsCopiedDirectly},
 	{"peer/other-device-is-lost", "work that needs a lost device fails and never runs, and its stream and device work on", otherDeviceIsLost},
 	{"peer/streams-device-is-lost", "a lost device's copies lose just what they were to write on the other, which works on", streamsDeviceIsLost},
+	{"peer/copies-outlive-a-trap", "a trap amid copies both ways costs the other device nothing, and they work again after a recovery", copiesOutliveATrap},
 }
 
 // peerSize is more than a staged copy has in flight at once, and no whole number of its chunks.
@@ -238,4 +240,35 @@ func streamsDeviceIsLost(t *trial) {
 		u.copy(s, b.View(8, 8), dst)
 		t.expectFilled("copies after a recovery", b.View(8, 16), byte(1))
 	}
+}
+
+func copiesOutliveATrap(t *trial) {
+	t.need(driver.CapSharing)
+	u, mine, theirs := t.doomed(), noise(4, peerSize), noise(5, peerSize)
+	here, there := bufferOf(t, mine, core.Durable), bufferOf(u, theirs, core.Durable)
+	t.ok(there.Seal(t.ctx), "Buffer.Seal")
+	pulled, taken := t.alloc(peerSize), u.alloc(peerSize)
+	s, taker, culprit, trap := t.stream(), u.stream(), u.stream(), u.builtin("trap")
+	exchange := func() {
+		t.copy(s, pulled, there)
+		u.copy(taker, taken, here)
+	}
+	for range 4 {
+		exchange()
+	}
+	u.launch(culprit, trap, line(1, 1))
+	u.is(culprit.Sync(u.ctx), core.ErrDeviceLost, "Stream.Sync after a trap")
+	if err := s.Sync(t.ctx); err == nil {
+		expect(t, "a copy that ended before a trap was seen", pulled, theirs...)
+	} else if !errors.Is(err, core.ErrDeviceLost) {
+		t.ok(err, "Stream.Sync of copies from a device that has trapped")
+	}
+	t.ok(t.dev.Err(), "the device that did not trap")
+	expect(t, "what a device read when it trapped", here, mine...)
+
+	u.recover()
+	t.fill(s, pulled, byte(0))
+	exchange()
+	expect(t, "a copy from a device that has recovered", pulled, theirs...)
+	expect(u, "a copy by a device that has recovered", taken, mine...)
 }

@@ -8,7 +8,7 @@
 #
 #	suite      the conformance suite, through the plugin and in process, and a soak
 #	tests      the Go tests that need a GPU, with those of NCCL and of the Python package
-#	serving    the keeper, an all-reduce beside PyTorch, the psnr example, and the Llama example beside transformers
+#	serving    the keeper, a step with cuBLAS, an all-reduce beside PyTorch, the psnr example, and the Llama example beside transformers
 #	bench      bench/run.sh -all, whose top comment says what it needs; it also writes LOGS/bench.json
 #	two-cores  bench/run.sh on two cores
 #	release    memctl bench in turns with the last release, for "benchstat -col version LOGS/release.log"
@@ -22,8 +22,8 @@ cd "$(dirname "$0")/.."
 bin=$PWD/build/gpu
 all=(suite tests serving bench two-cores release)
 declare -A packages=(
-	[tests]='backend/cuda backend/cuda/nvrtc blas collective compression weights examples/cublas examples/psnr examples/triton examples/llama'
-	[serving]='weights collective examples/psnr examples/llama'
+	[tests]='backend/cuda backend/cuda/internal/cu backend/cuda/nvrtc blas collective compression weights examples/cublas examples/psnr examples/triton examples/llama'
+	[serving]='weights blas collective examples/psnr examples/llama'
 )
 
 build() {
@@ -76,6 +76,8 @@ tests() {
 		if [[ $package == weights ]]; then # some of its other tests need Python's gguf
 			check gotest weights -test.run "^Test(Stray.*|Python|WeightsOutliveTheirHost)\$/$MEMCTL_BACKEND"
 			check gotest weights -test.run '^Test(EveryFormLoads|TensorsAreSealedAndOutliveAFault|ModelsWithNoBytes)$'
+		elif [[ $package == */cu ]]; then # the rest put a fake in the driver's place
+			check gotest "$package" -test.run OnAGPU
 		else
 			check gotest "$package"
 		fi
@@ -84,6 +86,7 @@ tests() {
 
 serving() {
 	check gotest weights -test.run '^$' -test.bench "Keeper/$MEMCTL_BACKEND" -test.benchtime 10x
+	check gotest blas -test.run '^$' -test.bench Step -test.benchtime 200x
 	check gotest collective -test.run '^$' -test.bench BesidePyTorch -test.benchtime 1x
 	check gotest examples/psnr -test.run '^$' -test.bench 1080p -test.benchtime 10x
 	check gotest examples/llama -test.run '^$' -test.bench Beside -test.benchtime 1x

@@ -119,7 +119,7 @@ def rows_of(name: str) -> list[Row]:
         most = 0.8 if case == "packed" else 1.15
         return [
             Row(figure("bytes_per_second"), figure("link_bytes_per_second"), "speed", ">=", 1 / most, "wake, to pinned"),
-            Row(figure("sleep_seconds"), None, "alone", "<", 0.05, "later sleeps"),
+            Row(figure("sleep_seconds"), None, "alone", "<", 0.05, "slowest later sleep"),
             Row(figure("first_sleep_seconds"), note="first sleep"),
         ]
     if group == "peer":

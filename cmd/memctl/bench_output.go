@@ -42,7 +42,7 @@ var benchMetrics = []struct {
 	{bench.ParkBandwidth, after("park", bandwidthText), "park-MB/s", 1e-6},
 	{bench.LinkBandwidth, after("pinned copy", bandwidthText), "link-MB/s", 1e-6},
 	{bench.FirstSleepSeconds, after("first sleep", timeText), "first-sleep-ns", 1e9},
-	{bench.SleepSeconds, after("later ones", timeText), "sleep-ns", 1e9},
+	{bench.SleepSeconds, after("later ones at most", timeText), "sleep-ns", 1e9},
 	{bench.Stalls, inWords("%s stalls"), "stalls", 1},
 	{bench.PlainBandwidth, after("plain", bandwidthText), "plain-MB/s", 1e-6},
 	{bench.Gain, inWords("gain %s"), "gain", 1},

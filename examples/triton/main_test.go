@@ -52,6 +52,34 @@ func TestKernelsMatchTheCPU(t *testing.T) {
 	}
 }
 
+// The simulator models how tensor cores round, so a rare value is one step away.
+func TestSimulatorGivesTheGPUsResults(t *testing.T) {
+	gpu := devmemtest.Open(t, nil)
+	if gpu.Info().Driver == "" || gpu.Info().Architecture != "sm_90" {
+		t.Skip("it needs MEMCTL_BACKEND=cuda, and a GPU that is sm_90")
+	}
+	for _, target := range targets {
+		for _, job := range []*job{matmulJob(100, 144, 208), attentionJob(2, 150)} {
+			k := mustCompile(t, job.kernel, target)
+			want, errGPU := job.run(t.Context(), gpu, k)
+			got, err := job.run(t.Context(), simulator(t, 1, false), k)
+			if err := errors.Join(errGPU, err); err != nil {
+				t.Fatal(err)
+			}
+			values, differ := make([]float64, len(want)), 0
+			for i, x := range want {
+				if values[i] = value(x); got[i] != x {
+					differ++
+				}
+			}
+			t.Logf("%s for %s: %d of %d values differ", job.kernel, target, differ, len(want))
+			if err := check(got, values); err != nil || differ > len(want)/100 {
+				t.Errorf("%s for %s is too far from the GPU's: %v", job.kernel, target, err)
+			}
+		}
+	}
+}
+
 func TestEdgesUnderOtherSchedules(t *testing.T) {
 	for seed, job := range []*job{matmulJob(1, 16, 16), matmulJob(65, 80, 48), matmulJob(64, 64, 160), attentionJob(1, 1), attentionJob(3, 33), attentionJob(1, 129)} {
 		for _, target := range targets {

@@ -72,8 +72,8 @@ const (
 	LinkBandwidth   Metric = "link_bytes_per_second" // of a pinned copy
 
 	FirstSleepSeconds Metric = "first_sleep_seconds" // which includes pinning
-	SleepSeconds      Metric = "sleep_seconds"
-	Stalls            Metric = "stalls" // runs that outlasted the kernel beside them
+	SleepSeconds      Metric = "sleep_seconds"       // the slowest of the later ones
+	Stalls            Metric = "stalls"              // runs that outlasted the kernel beside them
 
 	PlainBandwidth Metric = "plain_bytes_per_second" // of the same work in plain memory, or within one device
 	Gain           Metric = "gain"

@@ -90,17 +90,21 @@ func wakeBesideCopy(packed bool) method {
 		if !s.weights.Asleep() {
 			return nil, errors.New("the weights did not fall asleep")
 		}
+		var slowest time.Duration // of the later sleeps, with the second, which is in a run that warms up
 		seconds, err := t.timeInTurn(
 			func() error { return t.settle(ctx) },
 			func() error { return s.upload(ctx, func(int64) *core.Buffer { return s.out }) },
 			func() error { return t.dev.Wake(ctx) },
-			func() error { return t.dev.Sleep(ctx, &options) })
+			func() error {
+				defer func(start time.Time) { slowest = max(slowest, time.Since(start)) }(time.Now())
+				return t.dev.Sleep(ctx, &options)
+			})
 		if err != nil {
 			return nil, err
 		}
 		figures := t.figures(seconds[2])
 		figures[LinkBandwidth] = t.figures(seconds[1])[Bandwidth]
-		figures[FirstSleepSeconds], figures[SleepSeconds] = first.Seconds(), median(seconds[3])
+		figures[FirstSleepSeconds], figures[SleepSeconds] = first.Seconds(), slowest.Seconds()
 		return figures, s.verify(ctx)
 	}
 }
