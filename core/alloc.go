@@ -76,9 +76,11 @@ func (s *Stream) Alloc(ctx context.Context, size int64, opts ...AllocOption) (*B
 	if err != nil {
 		return nil, q.Fail("alloc", err)
 	}
-	if err := s.prepare(ctx, q, a, &req); err != nil {
-		a.Abandon()
-		return nil, err
+	if req.zero || q.Records() {
+		if err := s.prepare(ctx, q, a, &req); err != nil {
+			a.Abandon()
+			return nil, err
+		}
 	}
 	return bufferOf(a), nil
 }

@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"slices"
 	"sync"
 
 	"github.com/devmem-go/devmem/core/driver"
@@ -16,8 +15,10 @@ type activity struct {
 // note is called before a batch is queued on s.
 func (a *activity) note(s *stream, batch []driver.Command) {
 	last := len(batch)
-	for last > 0 && !slices.Contains([]driver.Op{driver.OpLaunch, driver.OpReplay, driver.OpWait}, batch[last-1].Op) {
-		last--
+	for ; last > 0; last-- {
+		if op := batch[last-1].Op; op == driver.OpLaunch || op == driver.OpReplay || op == driver.OpWait {
+			break
+		}
 	}
 	if last == 0 {
 		return

@@ -44,13 +44,13 @@ var oldestFactor = func() uint64 {
 // every position, so that it falls into step again after a command more or less.
 // Its findings are hints: a replay compares the commands themselves.
 type recogniser struct {
-	position   uint32           // commands seen; it may wrap
-	signatures [chunkLen]uint64 // of the latest, by position
-	hash       uint64           // of those
-	launches   uint32           // a bit for each of those, set if it is a launch
-	unmatched  int              // commands since a known chunk, or one that no chunk may hold
-	newest     *sighting        // of the chunk that was last noted
-	sightings  [1 << sightingBits]sighting
+	position   uint32                       // commands seen; it may wrap
+	signatures [chunkLen]uint64             // of the latest, by position
+	hash       uint64                       // of those
+	launches   uint32                       // a bit for each of those, set if it is a launch
+	unmatched  int                          // commands since a known chunk, or one that no chunk may hold
+	newest     *sighting                    // of the chunk that was last noted
+	sightings  *[1 << sightingBits]sighting // nil until the first chunk, since many streams have none
 }
 
 // A sighting is what is known of a chunk, until another takes its place in the table.
@@ -91,6 +91,9 @@ func (r *recogniser) add(c *driver.Command) bool {
 	}
 	if r.unmatched++; r.unmatched < chunkLen {
 		return false
+	}
+	if r.sightings == nil {
+		r.sightings = new([1 << sightingBits]sighting)
 	}
 	seen, check := &r.sightings[r.hash>>(64-sightingBits)], uint32(r.hash>>16)|1
 	aligned := r.unmatched%chunkLen == 0

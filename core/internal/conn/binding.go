@@ -65,9 +65,10 @@ func NewAttachment[T any]() Attachment[T] {
 // backend, and drop the result.
 func (l Attachment[T]) On(c *Conn, create func(*Conn) *T) *T {
 	slot := &c.attachments[l.slot]
-	if slot.Load() == nil {
-		slot.CompareAndSwap(nil, create(c))
+	if attached, ok := slot.Load().(*T); ok {
+		return attached
 	}
+	slot.CompareAndSwap(nil, create(c))
 	return slot.Load().(*T)
 }
 

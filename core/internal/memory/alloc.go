@@ -146,7 +146,10 @@ func (h *heap) takeLocked(ctx context.Context, c *conn.Conn, s *Sender, req *Req
 		line = s.Line
 	}
 	if !req.Durable {
-		b = h.ifAlignedLocked(h.pool.Take(req.Sort, size, line), req)
+		b = h.pool.Take(req.Sort, size, line)
+	}
+	if req.Align != pool.Align {
+		b = h.ifAlignedLocked(b, req)
 	}
 	if b != nil {
 		return b, nil
@@ -184,7 +187,7 @@ func (h *heap) takeLocked(ctx context.Context, c *conn.Conn, s *Sender, req *Req
 
 // ifAlignedLocked returns b, which may be nil, or else gives it back.
 func (h *heap) ifAlignedLocked(b *pool.Block, req *Request) *pool.Block {
-	if b == nil || req.Align == pool.Align || skipToAlign(b, req.Align) == 0 {
+	if b == nil || skipToAlign(b, req.Align) == 0 {
 		return b
 	}
 	if !regionOf(b.Segment).goneLocked() {

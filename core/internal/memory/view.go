@@ -265,31 +265,22 @@ func (v *View) Free() error {
 	}
 	m := a.manager()
 	m.mu.Lock() // not deferred, on the path of every Free
-	im, err := a.freeByOwnerLocked(m)
-	m.mu.Unlock()
-	if err != nil {
+	if closed := m.connector.Closed(); closed || a.stateLocked() != open {
+		err := a.usableLocked(false)
+		if m.mu.Unlock(); closed {
+			err = errs.ErrDeviceClosed
+		}
 		return errs.In("free", err)
-	}
-	if im != nil { // so that the caller finds no trace of it
-		im.free()
-	}
-	return nil
-}
-
-// freeByOwnerLocked returns the image that has become useless, if any.
-func (a *Allocation) freeByOwnerLocked(m *Manager) (*image, error) {
-	switch {
-	case m.connector.Closed():
-		return nil, errs.ErrDeviceClosed
-	case a.stateLocked() != open:
-		return nil, a.usableLocked(false)
 	}
 	m.releases++
 	im := a.imageLocked()
-	if a.freeLocked(); im == nil || a.imageLocked() != nil {
-		return nil, nil
+	a.freeLocked()
+	useless := im != nil && a.imageLocked() == nil
+	m.mu.Unlock()
+	if useless { // so that the caller finds no trace of it
+		im.free()
 	}
-	return im, nil
+	return nil
 }
 
 // The methods below need a view that has passed a check.

@@ -11,7 +11,8 @@ const (
 	chunksWanted = 16
 
 	// rampShare bounds a chunk of a large transfer by its distance from the end at which the link waits.
-	rampShare = 4
+	// All workers together copy about as fast as the link, so one does a chunk while the link covers that distance.
+	rampShare = maxWorkers
 )
 
 var slotSize, mostUploadStep = sizesFor(sharedCache())
@@ -59,7 +60,7 @@ func (t *transfer) take() (offset, size int64) {
 			}
 			size = min(size, max(distance/rampShare/leastStep, 1)*leastStep)
 		}
-		if size = min(size, left); t.next.CompareAndSwap(offset, offset+size) {
+		if size = min(size, left); size == 0 || t.next.CompareAndSwap(offset, offset+size) {
 			return offset, size
 		}
 	}

@@ -111,6 +111,9 @@ func (r *recording) addSteps(q *Queue, b *batch, steps []driver.Command) (err er
 		return err
 	}
 	r.commanded = true
+	if len(r.steps)+len(steps) > cap(r.steps) { // append alone would copy each of many steps four times
+		r.steps = slices.Grow(r.steps, len(r.steps)+len(steps))
+	}
 	for i := range steps {
 		r.steps = append(r.steps, steps[i].Clone())
 	}

@@ -71,6 +71,9 @@ const (
 	// few ranges, so this keeps the list short at a constant cost.
 	lookBack = 8
 
+	// A longer list than this shows that the ranges are scattered, and a new use would look in vain.
+	mostToLookBack = 4 * lookBack
+
 	// With replays, a list this long is also searched for repeats that lie further apart.
 	leastToCompact = 64
 )
@@ -95,7 +98,10 @@ func (u *Uses) NoteReplay(a Access, p Point) {
 
 // Note records an access that is over at p. The zero Point stands for the host.
 func (u *Uses) Note(a Access, p Point) {
-	recent := u.list[max(len(u.list)-lookBack, 0):]
+	var recent []use
+	if n := len(u.list); n <= mostToLookBack {
+		recent = u.list[max(n-lookBack, 0):]
+	}
 	i := len(recent) - 1
 	for start, end := a.Start, a.End; i >= 0; i-- {
 		if old := &recent[i]; old.within(start, end) && old.Line == p.Line && (!old.Write || a.repairs(&old.Access)) {

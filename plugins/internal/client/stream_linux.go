@@ -87,7 +87,7 @@ func (s *stream) Submit(ctx context.Context, cmds []driver.Command) (taken int, 
 }
 
 func (s *stream) flush() {
-	s.flushed.Store(s.written)
+	ring.StoreRelease(&s.flushed, s.written)
 	s.ring.Flush()
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 
 	"github.com/devmem-go/devmem/core/driver"
@@ -72,6 +73,9 @@ func (d *Decoder) Decode(data []byte, limit int) (cmds []driver.Command, rest []
 		}
 		d.body = data[prefixBytes:size]
 		n := len(d.cmds)
+		if n == cap(d.cmds) { // append alone would copy each of a graph's commands four times
+			d.cmds = slices.Grow(d.cmds, min(n, limit-n))
+		}
 		d.cmds = append(d.cmds, driver.Command{})
 		d.cmds[n].Op = driver.Op(op)
 		if d.command(&d.cmds[n]); d.err != nil {

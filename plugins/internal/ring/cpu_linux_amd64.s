@@ -15,3 +15,10 @@ test:
 	TESTQ CX, CX
 	JGT   next
 	RET
+
+// func StoreRelease(word *atomic.Uint64, n uint64)
+TEXT ·StoreRelease(SB), NOSPLIT, $0-16
+	MOVQ word+0(FP), AX
+	MOVQ n+8(FP), CX
+	MOVQ CX, (AX)
+	RET
