@@ -70,22 +70,35 @@ func (m *Manager) Alloc(ctx context.Context, c *conn.Conn, s *Sender, req *Reque
 		spot   pool.Spot
 		fenced bool
 		r      *region
+		line   *timeline.Line
 	)
-	m.mu.Lock() // not deferred: takeLocked lets go of it, and a pressure function may then panic
-	if size > 0 && !tooLateLocked(c, s) {
-		if req.Align == pool.Align && req.Sort == pool.Ordinary {
+	if s != nil {
+		line = s.Line
+	}
+	usual := req.Align == pool.Align && req.Sort == pool.Ordinary
+	m.mu.Lock() // not deferred: findLocked lets go of it, and a pressure function may then panic
+	late := tooLateLocked(c, s)
+	if size > 0 && !late {
+		if usual {
 			spot = h.pool.Unshelve(size)
 		}
 		if spot.Block == nil {
-			b, err := h.takeLocked(ctx, c, s, req, size)
-			if err != nil {
-				m.mu.Unlock()
-				return nil, err
+			var b *pool.Block
+			if !req.Durable {
+				b = h.pool.Take(req.Sort, size, line)
+			}
+			if b == nil || !usual && h.ifAlignedLocked(b, req) == nil {
+				var err error
+				if b, err = h.findLocked(ctx, c, line, req, size); err != nil {
+					m.mu.Unlock()
+					return nil, err
+				}
+				late = tooLateLocked(c, s)
 			}
 			spot, fenced = b.Spot(), b.Fenced()
 		}
 	}
-	if tooLateLocked(c, s) {
+	if late {
 		h.giveBackLocked(spot.Block)
 		m.mu.Unlock()
 		if err := c.Err(); err != nil {
@@ -118,7 +131,7 @@ func (m *Manager) Alloc(ctx context.Context, c *conn.Conn, s *Sender, req *Reque
 	a.site = h.ledger.Add(req.Label, req.Stack, req.Size, size)
 	a.at.init(r)
 	h.countInCensusLocked(a)
-	if req.Align != pool.Align || req.Sort != pool.Ordinary {
+	if !usual {
 		a.claimLocked().again = &rebinding{align: req.Align, sort: req.Sort, insists: req.Insists}
 	}
 	if req.Imported != nil {
@@ -139,21 +152,9 @@ func tooLateLocked(c *conn.Conn, s *Sender) bool {
 	return c.Retired() || s != nil && s.object.state != open
 }
 
-// takeLocked returns a block of size bytes for req. It lets go of the lock while the heap grows or waits.
-func (h *heap) takeLocked(ctx context.Context, c *conn.Conn, s *Sender, req *Request, size int64) (b *pool.Block, err error) {
-	var line *timeline.Line
-	if s != nil {
-		line = s.Line
-	}
-	if !req.Durable {
-		b = h.pool.Take(req.Sort, size, line)
-	}
-	if req.Align != pool.Align {
-		b = h.ifAlignedLocked(b, req)
-	}
-	if b != nil {
-		return b, nil
-	}
+// findLocked returns a block of size bytes for req, when the pool has none at hand. It lets go of the
+// lock while the heap grows or waits.
+func (h *heap) findLocked(ctx context.Context, c *conn.Conn, line *timeline.Line, req *Request, size int64) (b *pool.Block, err error) {
 	obtain := func(size int64) (*pool.Block, error) {
 		h.m.mu.Unlock()
 		b, err := h.obtain(ctx, c, *req, size, line)
@@ -187,7 +188,7 @@ func (h *heap) takeLocked(ctx context.Context, c *conn.Conn, s *Sender, req *Req
 
 // ifAlignedLocked returns b, which may be nil, or else gives it back.
 func (h *heap) ifAlignedLocked(b *pool.Block, req *Request) *pool.Block {
-	if b == nil || skipToAlign(b, req.Align) == 0 {
+	if b == nil || req.Align == pool.Align || skipToAlign(b, req.Align) == 0 {
 		return b
 	}
 	if !regionOf(b.Segment).goneLocked() {

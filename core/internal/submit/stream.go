@@ -82,6 +82,9 @@ func (s *Stream) Queue(ctx context.Context, name string) (*Queue, error) {
 		return nil, errs.In(name, ErrNilStream)
 	}
 	q := s.current.Load()
+	if ctx != nil && !q.on.conn.Ended() && ctx.Err() == nil { // the usual case, as in Begin
+		return q, nil
+	}
 	if err := q.on.conn.Ready(ctx); err != nil {
 		return s.notReady(ctx, name, q, err)
 	}
