@@ -39,8 +39,8 @@
 // [core.ErrOutOfMemory], and none has been read. Neither format has a checksum.
 //
 // Files are read and never mapped, so one that shrinks cannot crash the host. One whose size, mtime
-// or ctime changes during a load is [ErrChanged]. So is, on Linux but not always on overlayfs, one of the user's own that changes
-// through a mapping that it had when the load began; to see that, the load first has it written back, or on tmpfs takes its checksum.
+// or ctime changes during a load is [ErrChanged]. So is, on Linux, one that is written through a mapping. To see that,
+// the load first has a file written back if it may have a writer. On tmpfs it takes a checksum before and after, so a disk's page cache is faster.
 //
 // A model has at most 2,000,000 tensors in 10,000 files, each of which takes a descriptor or two during
 // the load. A safetensors header or an index has at most 100,000,000 bytes. A GGUF header has at most

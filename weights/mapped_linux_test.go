@@ -90,10 +90,6 @@ func TestWriteThroughAMappingNeverGivesOldWeights(t *testing.T) {
 
 func TestWriteThroughAMappingDuringALoadIsAnError(t *testing.T) {
 	onDiskAndInMemory(t, func(t *testing.T, path string) {
-		var fs unix.Statfs_t
-		if check(unix.Statfs(path, &fs)); fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
-			t.Skip("overlayfs hides a file's writers")
-		}
 		increment, unmap := mapCounter(path)
 		defer unmap()
 		increment()
@@ -102,6 +98,19 @@ func TestWriteThroughAMappingDuringALoadIsAnError(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 		wantTensors(t, load(t, dev, path, nil), counter(2)) // a writer at rest is no error
+	})
+}
+
+func TestWriterThatComesAndGoesDuringALoadIsAnError(t *testing.T) {
+	onDiskAndInMemory(t, func(t *testing.T, path string) {
+		once := sync.OnceFunc(func() {
+			increment, unmap := mapCounter(path)
+			increment()
+			unmap()
+		})
+		if _, err := weights.Load(t.Context(), simulated(t, "{}"), path, &weights.Options{Progress: func(int64, int64) { once() }}); !errors.Is(err, weights.ErrChanged) {
+			t.Errorf("got %v", err)
+		}
 	})
 }
 
@@ -115,18 +124,6 @@ func bytesRead(t *testing.T) (n int64) {
 		t.Skip("this kernel counts no reads")
 	}
 	return n
-}
-
-func TestDeadKeeperCostsNoChecksum(t *testing.T) {
-	onDiskAndInMemory(t, func(t *testing.T, path string) {
-		const size = 4 << 20
-		check(os.WriteFile(path, modeltest.Safetensors(modeltest.Random("w", "U8", size, size)), 0o600))
-		dev, before := simulated(t, "{}"), bytesRead(t)
-		load(t, dev, path, &weights.Options{Keeper: newSocket(t)})
-		if times := (bytesRead(t) - before) / size; times != 1 {
-			t.Errorf("the file was read %d times", times)
-		}
-	})
 }
 
 func TestOrdinaryChangeIsNotBlamedOnAMapping(t *testing.T) {

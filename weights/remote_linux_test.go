@@ -17,11 +17,12 @@ import (
 )
 
 // A remoteFile is the one file of a FUSE mount whose server caches attributes, as that of an object store does.
-// Its bytes can change while its times stay, even if the kernel asks for them again.
+// Its bytes can change while its times stay, even if the kernel asks for them again, which it otherwise does hourly.
 type remoteFile struct {
 	path   string
 	direct bool // reads bypass the page cache, and may be short
 	bytes  atomic.Pointer[[]byte]
+	time   atomic.Uint32
 }
 
 const remoteSize = 1 << 20
@@ -33,7 +34,8 @@ func (r *remoteFile) store(last byte) modeltest.Tensor {
 	return w
 }
 
-// mountRemote takes root. The mount is detached at once and reached by a descriptor, so not even a crash leaves it behind.
+// mountRemote takes root. It mounts read-only, or each read would make the kernel ask for the times again.
+// The mount is detached at once and reached by a descriptor, so not even a crash leaves it behind.
 func mountRemote(t *testing.T, direct bool) *remoteFile {
 	r, folder := &remoteFile{direct: direct}, t.TempDir()
 	r.store(0)
@@ -41,7 +43,7 @@ func mountRemote(t *testing.T, direct bool) *remoteFile {
 	if err != nil {
 		t.Skip("open /dev/fuse:", err)
 	}
-	if err := unix.Mount("remote", folder, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d", server, os.Getuid(), os.Getgid())); err != nil {
+	if err := unix.Mount("remote", folder, "fuse", unix.MS_RDONLY, fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d", server, os.Getuid(), os.Getgid())); err != nil {
 		t.Skip("mount FUSE:", errors.Join(err, unix.Close(server)))
 	}
 	root, err := unix.Open(folder, unix.O_PATH|unix.O_CLOEXEC, 0)
@@ -76,14 +78,14 @@ func (r *remoteFile) serve(server int) {
 			Nanoseconds [3]uint32
 			Mode, Links uint32
 			_           [5]uint32
-		}{Inode: 2, Size: uint64(len(file)), Nanoseconds: [3]uint32{1, 1, 1}, Mode: unix.S_IFREG | 0o600, Links: 1}
+		}{Inode: 2, Size: uint64(len(file)), Nanoseconds: [3]uint32{1, 1 + r.time.Load(), 1}, Mode: unix.S_IFREG | 0o600, Links: 1}
 		switch order.Uint32(in[4:]) {
 		case initialize:
 			out = [16]uint32{7, 31}
 		case lookup:
-			out = must(binary.Append(must(binary.Append(nil, order, [5]uint64{2})), order, attributes))
+			out = must(binary.Append(must(binary.Append(nil, order, [5]uint64{2, 3: 3600})), order, attributes))
 		case getattr:
-			out = must(binary.Append(make([]byte, 16), order, attributes))
+			out = must(binary.Append(order.AppendUint64(order.AppendUint64(nil, 3600), 0), order, attributes))
 		case statfs:
 			out = [80]byte{}
 		case open:
@@ -145,13 +147,21 @@ func TestChangeByAnotherMachineDuringALoadLeavesNoEntry(t *testing.T) {
 	k.load(simulated(t, "{}"), r.path, false)
 }
 
-// NFS and SMB may refuse a lease on any file, so there every file seems to have a writer.
+func TestChangeByAnotherMachineDuringALoadIsAnError(t *testing.T) {
+	r := mountRemote(t, false)
+	opts := &weights.Options{Progress: func(done, total int64) { r.time.Store(uint32(done / total)) }}
+	if _, err := weights.Load(t.Context(), simulated(t, "{}"), r.path, opts); !errors.Is(err, weights.ErrChanged) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRemoteFileCostsNoChecksumWithoutAKeeper(t *testing.T) {
 	r, dev := mountRemote(t, false), simulated(t, "{}")
-	defer must(os.OpenFile(r.path, os.O_RDWR, 0)).Close()
-	before := bytesRead(t)
-	load(t, dev, r.path, nil)
-	if times := (bytesRead(t) - before) / remoteSize; times != 1 {
-		t.Errorf("the file was read %d times", times)
+	for _, dead := range []string{"", newSocket(t)} {
+		before := bytesRead(t)
+		load(t, dev, r.path, &weights.Options{Keeper: dead})
+		if times := (bytesRead(t) - before) / remoteSize; times != 1 {
+			t.Errorf("with the keeper %q the file was read %d times", dead, times)
+		}
 	}
 }

@@ -39,7 +39,7 @@ def figure(record: Record, source: Source | None, median: float | None) -> str:
     if source is None or median is None:
         return ""
     size = first_result(record, source)["work"]["bytes_per_op"]
-    large = source.metric == SECONDS and size >= 1 << 20 and not source.name.startswith("recovery/")
+    large = source.metric == SECONDS and size >= 1 << 20 and not source.name.startswith(("recovery/", "resize/"))
     ways = 2 if "/both-" in source.name or "/bytes-" in source.name else 1
 
     def text(x: float) -> str:

@@ -34,23 +34,17 @@ func (m *Model) Identify(ctx context.Context) (err error) {
 			}
 		}
 	}
-	m.identified = true
 	return nil
 }
 
-// Watch makes the writes of mappings that exist already show to [Model.Verify], and to a later identity.
-// Unless the model has been identified, it does so only for files that are known to have a writer.
+// Watch makes every later write through a mapping show to [Model.Verify], and to a later identity.
 func (m *Model) Watch(ctx context.Context) (err error) {
 	for _, f := range m.Files {
-		if f.Checksum != "" {
-			continue
-		}
-		if has, known := f.hasWriter(); !has && (known || !m.identified) {
-			continue
-		}
-		if f.mayBeInMemory() {
+		switch {
+		case f.Checksum != "":
+		case f.mayBeInMemory():
 			f.Checksum, err = f.checksum(ctx)
-		} else {
+		case f.mayHaveWriter():
 			err = f.writeBack(ctx)
 		}
 		if err != nil {
@@ -63,7 +57,7 @@ func (m *Model) Watch(ctx context.Context) (err error) {
 // Verify is [Model.Unchanged], and also reads again the files that have a checksum.
 func (m *Model) Verify(ctx context.Context) error {
 	for _, f := range m.Files {
-		if f.Checksum == "" {
+		if f.refreshTimes(); f.Checksum == "" {
 			continue
 		}
 		if now, err := f.checksum(ctx); err != nil {

@@ -1,7 +1,6 @@
 package modelfile
 
 import (
-	"errors"
 	"syscall"
 	"unsafe"
 
@@ -47,15 +46,22 @@ func (f *File) clean() {
 	_ = f.fiemap(fiemapSync) // a volatile overlayfs ignores fsync, but not this
 }
 
-// hasWriter reports whether any process has the file open or mapped for writing, which is when Linux refuses
-// a read lease. Only the file's owner may ask, and overlayfs does not count a mapping whose descriptor is closed.
-func (f *File) hasWriter() (has, known bool) {
+// mayHaveWriter is false if no process has the file open or mapped for writing, which is when Linux grants
+// a read lease. Only the file's owner gets one, and overlayfs does not count a mapping whose descriptor is closed.
+func (f *File) mayHaveWriter() bool {
+	if f.fileSystem() == unix.OVERLAYFS_SUPER_MAGIC {
+		return true
+	}
 	// A writer that comes during the lease causes a signal, and SIGIO would end a process that does not handle it.
 	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETSIG, int(unix.SIGURG))
 	if _, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK); err != nil {
-		has = errors.Is(err, unix.EAGAIN)
-		return has, has
+		return true
 	}
 	_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_UNLCK) // closing the file also ends it
-	return false, f.fileSystem() != unix.OVERLAYFS_SUPER_MAGIC
+	return false
+}
+
+// refreshTimes has a network file system ask its server, in place of answering from its cache.
+func (f *File) refreshTimes() {
+	_ = unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, new(unix.Statx_t)) // Stat follows
 }

@@ -6,4 +6,6 @@ func (*File) mayBeInMemory() bool { return false }
 
 func (f *File) clean() { _ = f.Sync() }
 
-func (*File) hasWriter() (has, known bool) { return false, false }
+func (*File) mayHaveWriter() bool { return false }
+
+func (*File) refreshTimes() {}

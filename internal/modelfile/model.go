@@ -19,7 +19,6 @@ type Model struct {
 	Metadata map[string]any
 	Tensors  []Tensor // in the order of the files and of their data, under different names
 
-	identified bool
 }
 
 // Open opens a safetensors file, a shard index with its shards, a GGUF file with

@@ -11,8 +11,8 @@
 // tensors and slices. So a file that was written, replaced or touched is loaded again. Where a file system's times are
 // whole seconds, the first load of a file that has just changed waits up to 2 s, so that the next change shows.
 //
-// A write through a shared mapping advances those times only on a disk, and only if its page is clean. So the load that makes an
-// entry first has the files written back, unless it is sure that they have no writer.
+// A write through a shared mapping advances those times only on a disk, and only if its page is clean. So a load
+// first has the files written back, unless it is sure that they have no writer.
 //
 // Times are trusted only on ext2 to ext4, XFS, Btrfs, F2FS, bcachefs and ZFS, and in a layer of overlayfs that answers FIEMAP
 // and has times finer than seconds. Other files, as on tmpfs, NFS, SMB or FUSE, are also compared by a checksum, so a host attaches only to
