@@ -11,9 +11,9 @@
 #	serving    the keeper, a step with cuBLAS, an all-reduce beside PyTorch, the psnr example, and the Llama example beside transformers
 #	bench      bench/run.sh -all, whose top comment says what it needs; it also writes LOGS/bench.json
 #	two-cores  bench/run.sh on two cores
-#	release    memctl bench in turns with the last release, for "benchstat -col version LOGS/release.log"
+#	release    memctl bench in turns with the last release; rows in doubt go on until RELEASE_SECONDS have passed
 #
-# ROUNDS is how often the last three repeat, and ROWS a regular expression that chooses their measurements.
+# ROUNDS is how often bench and two-cores repeat, and ROWS a regular expression that chooses the last three's measurements.
 # The python3 on the path needs PyTorch, CuPy, safetensors and transformers. A step goes on after a
 # failure, and the exit status is then 1. MEMCTL_BACKEND=sim rehearses the steps that need no peer.
 set -euo pipefail
@@ -26,6 +26,15 @@ declare -A packages=(
 	[serving]='weights blas collective examples/psnr examples/llama'
 )
 
+# paired builds the memctl of a source tree with a bench that takes its rows from its input.
+paired() {
+	local folder
+	folder=$(dirname "$(find "$1/cmd" "$1/internal" -path '*/bench/run.go')")
+	sed 's/^\tinfo := r.dev.Info()/\tr.serve(ctx)\n&/' "$folder/run.go" >"$bin/run.go.txt"
+	printf '{"Replace": {"%s": "%s", "%s": "%s"}}' "$folder/run.go" "$bin/run.go.txt" "$folder/serve.go" "$PWD/bench/serve.go.txt" >"$bin/overlay.json"
+	go build -C "$1" -buildvcs=false -overlay "$bin/overlay.json" -ldflags='-s -w' -o "$bin/$2" ./cmd/memctl
+}
+
 build() {
 	export CGO_ENABLED=0
 	rm -rf "$bin"
@@ -37,7 +46,8 @@ build() {
 		if [[ $step == release ]]; then
 			mkdir "$bin/source"
 			git archive "$(<.ci/release/commit)" | tar -x -C "$bin/source"
-			go build -C "$bin/source" -buildvcs=false -ldflags='-s -w' -o "$bin/memctl-release" ./cmd/memctl
+			paired "$bin/source" paired-release
+			paired "$PWD" paired
 			rm -r "$bin/source"
 		fi
 	done
@@ -96,23 +106,7 @@ bench() { check bench/run.sh -all -run "${ROWS:-.}" -rounds "${ROUNDS:-1}" -json
 
 two-cores() { check bench/run.sh -cores 2 -run "${ROWS:-.}" -rounds "${ROUNDS:-1}"; }
 
-# A host's speed drifts within seconds, so the versions take turns group by group, and each goes first in every second round.
-alternate() {
-	local versions=(memctl-release memctl) rows failed=0
-	rows=$("$bin/memctl-release" bench --list --run "${ROWS:-.}") || return
-	for ((round = 0; round < ${ROUNDS:-4}; round++)); do
-		for group in $(cut -d/ -f1 <<<"$rows" | sort | uniq); do
-			for version in "${versions[@]}"; do
-				echo "version: $version"
-				"$bin/$version" bench --benchstat --count 2 --run "^($(grep "^$group/" <<<"$rows" | paste -sd'|'))\$" || failed=1
-			done
-		done
-		versions=("${versions[1]}" "${versions[0]}")
-	done
-	return "$failed"
-}
-
-release() { check alternate; }
+release() { check python3 bench/compare/pairs.py "$bin/paired-release" "$bin/paired" "${RELEASE_SECONDS:-300}" "${ROWS:-.}"; }
 
 run() {
 	mkdir -p "$logs"
