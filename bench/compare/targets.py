@@ -126,7 +126,11 @@ def rows_of(name: str) -> list[Row]:
         relation = ">=" if case == "direct" else ""
         return [Row(figure("bytes_per_second"), figure("plain_bytes_per_second"), "speed", relation, 0.9, "to one device")]
     if group == "resize":
-        return [Row(own, None, "alone", "<" if case == "grow" else "", 200e-6), Row(figure("stalls"), None, "alone", "<=", 0, "stalls")]
+        return [
+            Row(own, None, "alone", "<" if case == "grow" else "", 200e-6),
+            Row(figure("stalls"), None, "alone", "<=", 0, "stalls"),
+            Row(figure("pause_seconds"), note="the kernel's longest pause"),
+        ]
     if group == "saxpy":
         return [
             Row(

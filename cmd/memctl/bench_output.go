@@ -44,6 +44,7 @@ var benchMetrics = []struct {
 	{bench.FirstSleepSeconds, after("first sleep", timeText), "first-sleep-ns", 1e9},
 	{bench.SleepSeconds, after("later ones at most", timeText), "sleep-ns", 1e9},
 	{bench.Stalls, inWords("%s stalls"), "stalls", 1},
+	{bench.PauseSeconds, after("kernel paused at most", timeText), "pause-ns", 1e9},
 	{bench.PlainBandwidth, after("plain", bandwidthText), "plain-MB/s", 1e-6},
 	{bench.Gain, inWords("gain %s"), "gain", 1},
 	{bench.ProbeGain, inWords("%s by Probe"), "probe-gain", 1},

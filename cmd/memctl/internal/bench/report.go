@@ -74,6 +74,7 @@ const (
 	FirstSleepSeconds Metric = "first_sleep_seconds" // which includes pinning
 	SleepSeconds      Metric = "sleep_seconds"       // the slowest of the later ones
 	Stalls            Metric = "stalls"              // runs that outlasted the kernel beside them
+	PauseSeconds      Metric = "pause_seconds"       // the longest that this kernel stood still
 
 	PlainBandwidth Metric = "plain_bytes_per_second" // of the same work in plain memory, or within one device
 	Gain           Metric = "gain"

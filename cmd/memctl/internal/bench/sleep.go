@@ -115,14 +115,19 @@ func growBesideKernel(ctx context.Context, t *trial) (Figures, error) {
 	if err := t.open(ctx, t.options.Device, driver.CapPages, driver.CapKernels); err != nil {
 		return nil, err
 	}
+	words, err := t.dev.Load(ctx, wordsPTX)
+	if err != nil {
+		return nil, err
+	}
 	s, errStream := t.stream(ctx)
-	spin, errSpin := t.builtin(ctx, "spin")
+	spin, errSpin := words.Kernel("longest_pause")
 	b, errAlloc := t.alloc(ctx, wordSize, core.Reserve(int64((t.Warmups+t.Runs)*t.Ops)*t.Bytes+wordSize), core.Zeroed)
 	if err := cmp.Or(errStream, errSpin, errAlloc); err != nil {
 		return nil, err
 	}
 	var end core.Event
 	var stalls float64
+	var longest uint64
 	figures, err := t.time(loop{
 		before: func() (err error) {
 			if err = s.Launch(spin, oneThread, uint64(spinFor), b.View(0, wordSize)); err == nil {
@@ -142,13 +147,16 @@ func growBesideKernel(ctx context.Context, t *trial) (Figures, error) {
 				stalls++
 			}
 			data, added := newPattern(), b.View(b.Size()-t.Bytes, t.Bytes)
-			return cmp.Or(err, end.Wait(ctx), t.write(ctx, added, data), t.inspect(ctx, added, data.check))
+			var pause [1]uint64
+			err = cmp.Or(err, end.Wait(ctx), core.Download(ctx, pause[:], b), t.write(ctx, added, data), t.inspect(ctx, added, data.check))
+			longest = max(longest, pause[0])
+			return err
 		},
 	})
 	if err != nil {
 		return nil, err
 	}
 	delete(figures, Bandwidth) // no bytes have moved
-	figures[Stalls] = stalls
+	figures[Stalls], figures[PauseSeconds] = stalls, time.Duration(longest).Seconds()
 	return figures, nil
 }

@@ -20,3 +20,14 @@ extern "C" __global__ void count_wrong(const u64 *data, u64 n, u64 first, u64 *c
 
 // flip_bit changes the word whose address is stored. A second run changes it back.
 extern "C" __global__ void flip_bit(u64 *const *stored) { **stored ^= 1; }
+
+// longest_pause reads the clock for ns nanoseconds, and stores the longest time between two readings.
+extern "C" __global__ void longest_pause(u64 ns, u64 *longest) {
+  u64 start, last, now, most = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  for (last = start; last - start < ns; last = now) {
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    most = max(most, now - last);
+  }
+  *longest = most;
+}
