@@ -31,10 +31,8 @@ type rig struct {
 }
 
 // firstOpen leaves a device open, so that the tests share one context. Making one
-// takes a second. The device has to stay reachable, since the driver has pinned Go memory of it.
-var firstOpen = sync.OnceValues(func() (driver.Device, error) {
-	return cuda.Backend{}.Open(context.Background(), driver.OpenRequest{Logger: hclog.NewNullLogger(), Lost: func(error) {}})
-})
+// takes a second.
+var firstOpen = sync.OnceValue(func() error { return open(context.Background(), 0, "") })
 
 func open(ctx context.Context, index int, settings string) error {
 	_, err := cuda.Backend{}.Open(ctx, driver.OpenRequest{Index: index, Settings: []byte(settings), Logger: hclog.NewNullLogger(), Lost: func(error) {}})
@@ -47,7 +45,7 @@ func needGPU(t testing.TB) {
 	if errors.Is(err, driver.ErrNoDevice) {
 		t.Skip(err)
 	}
-	if _, err := firstOpen(); err != nil {
+	if err := firstOpen(); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -3,6 +3,7 @@ package cu
 import (
 	"errors"
 	"os"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 )
@@ -28,11 +29,16 @@ func Alloc(size int64) (Address, error) {
 // Free frees what Alloc returned. It waits for every running kernel.
 func Free(a Address) error { return cuMemFree.call(uintptr(a)) }
 
-// Register pins b and maps it for the GPU. The caller keeps b alive.
+// registered holds the start of each registered range, so that Go reuses none, even if its
+// device is dropped without Close.
+var registered sync.Map
+
+// Register pins b, maps it for the GPU, and keeps it alive until Unregister.
 func Register(b []byte) (Address, error) {
 	if err := cuMemHostRegister.call(uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), registerDeviceMap); err != nil {
 		return 0, err
 	}
+	registered.Store(&b[0], nil)
 	var a Address
 	if err := cuMemHostGetDevicePointer.call(uintptr(unsafe.Pointer(&a)), uintptr(unsafe.Pointer(&b[0])), 0); err != nil {
 		return 0, errors.Join(err, Unregister(b))
@@ -42,6 +48,7 @@ func Register(b []byte) (Address, error) {
 
 // Unregister undoes Register. It waits for every running kernel.
 func Unregister(b []byte) error {
+	defer registered.Delete(unsafe.SliceData(b))
 	return cuMemHostUnregister.call(uintptr(unsafe.Pointer(unsafe.SliceData(b))))
 }
 
