@@ -235,18 +235,6 @@ func (a *Allocation) freeLocked() {
 	if len(r.m.sending) > 0 {
 		r.m.holdForSendersLocked(a)
 	}
-	if a.claims == nil && a.block != nil && !r.lasting && !r.compressed && r.page == 0 && !r.conn().Retired() {
-		// An ordinary block that nothing has a claim on needs only these of the steps below.
-		size := roundUp(a.owner.size, pool.Align)
-		r.heap.ledger.Free(a.site, a.owner.size, size)
-		r.heap.ledger.Release(a.site, size)
-		if !r.heap.pool.Shelve(pool.Spot{Block: a.block, Segment: r.segment, Offset: a.owner.offset}, size) {
-			r.heap.pool.Put(a.block, nil, "")
-		}
-		r.heap.noteFreeLocked(r)
-		a.block, a.claims = nil, recycled
-		return
-	}
 	if a.claims != nil && a.claims.local != nil {
 		a.claims.local.freeLocked()
 	}
@@ -257,11 +245,12 @@ func (a *Allocation) freeLocked() {
 		return
 	}
 	size := a.blockSizeLocked()
-	if a.claims == nil || !a.claims.unlisted {
+	c := a.claims
+	if c == nil || !c.unlisted {
 		r.heap.ledger.Free(a.countedLocked().site, a.sizeLocked(), size)
 	}
-	if a.claims != nil && a.claims.holds > 0 {
-		a.claims.state = closed
+	if c != nil && c.holds > 0 {
+		c.state = closed
 	} else {
 		a.recycleLocked(size)
 	}
@@ -269,18 +258,18 @@ func (a *Allocation) freeLocked() {
 
 // recycleLocked returns a freed block of some size to its pool, once nobody can name it in new work.
 func (a *Allocation) recycleLocked(size int64) {
-	if standIn := a.countedLocked(); standIn != a {
-		if unwatch := a.claims.again.unwatch; unwatch != nil {
-			unwatch()
-		}
-		standIn.recycleLocked(standIn.blockSizeLocked())
-		a.claims = recycled
-		return
-	}
 	r := a.region()
 	h := r.heap
-	h.ledger.Release(a.site, size)
+	var uses *timeline.Uses
 	if c := a.claims; c != nil {
+		if standIn := a.countedLocked(); standIn != a {
+			if c.again.unwatch != nil {
+				c.again.unwatch()
+			}
+			standIn.recycleLocked(standIn.blockSizeLocked())
+			a.claims = recycled
+			return
+		}
 		if c.sleeper != nil && c.sleeper.vacated {
 			h.pool.PutAsleep(a.block)
 			h.noteFreeLocked(r)
@@ -289,18 +278,16 @@ func (a *Allocation) recycleLocked(size int64) {
 		if c.shared {
 			h.shared -= size
 		}
-		a.forgetSleepLocked()
-	}
-	if a.block != nil {
-		var uses *timeline.Uses
-		if a.claims != nil {
-			uses = &a.claims.uses
+		if a.forgetSleepLocked(); c.fenced || !c.uses.Settled() {
+			uses = &c.uses
 		}
-		over := uses == nil || !a.claims.fenced && uses.Settled()
+	}
+	h.ledger.Release(a.site, size)
+	if a.block != nil {
 		if r.compressed {
 			h.declined.reconsiderLocked()
 		}
-		if !over || r.compressed || r.page != 0 || r.durable || !h.pool.Shelve(pool.Spot{Block: a.block, Segment: r.segment, Offset: a.owner.offset}, size) {
+		if uses != nil || r.compressed || r.page != 0 || r.durable || !h.pool.Shelve(pool.Spot{Block: a.block, Segment: r.segment, Offset: a.owner.offset}, size) {
 			h.pool.Put(a.block, uses, a.site.Label)
 		}
 		h.noteFreeLocked(r)
