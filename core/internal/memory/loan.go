@@ -43,44 +43,62 @@ func (l *Loan) Lend(ctx context.Context, v *View, size int64, intent Intent) err
 	if err != nil {
 		return err
 	}
-	a, write := v.alloc, intent&Writes != 0
+	if err := errs.Context(ctx); err != nil {
+		return err
+	}
+	write := intent&Writes != 0
+	if err := v.check(c, nil, write); err != nil {
+		return err
+	}
 	part := v.Slice(0, size)
-	if err := cmp.Or(errs.Context(ctx), v.check(c, nil, write), part.Err()); err != nil {
+	if err := part.Err(); err != nil {
 		return err
 	}
 	*l = Loan{Intent: intent, Conn: c}
-	l.Alloc, l.Access, l.Unchecked, l.view = a, part.access(), v.Is(Unchecked), v.restriction
+	l.Alloc, l.Access, l.Unchecked, l.view = v.alloc, part.access(), v.Is(Unchecked), v.restriction
 	if l.Write = write; l.Unchecked && intent&CallsBack == 0 { // a transfer must not move stale bytes
 		l.Unchecked, l.Intent = false, intent|OnlyWaits
 	}
 	if err := c.Enter(); err != nil {
 		return err
 	}
-	m := a.manager()
-	m.locked(func() {
-		switch err = cmp.Or(c.Err(), a.usableLocked(write)); {
-		case err != nil:
-		case intent&Resizes == 0:
-			err = l.withinLocked()
-		case v.Conn() != c || l.End > a.blockSizeLocked(): // a recovery has taken what the resize had mapped
-			err = m.loss
-		}
-		if err == nil && (v.Conn() != c || a.sleepsLocked()) {
-			err = ErrUnbound
-		} else if err == nil {
-			if a.holdLocked(); a.claims.extent != nil {
-				a.claims.extent.loans = append(a.claims.extent.loans, l.End)
-			}
-			if a.claims.loans++; intent&KeepsAwake != 0 {
-				a.claims.needed++
-			}
-			l.Range, l.Contended = part.Range(), len(m.sending) > 0
-		}
-	})
-	if err != nil {
+	if err = l.hold(&part); err != nil {
 		c.Leave()
 	}
 	return err
+}
+
+// hold keeps the loan's part of the allocation, unless that is gone or asleep.
+func (l *Loan) hold(part *View) error {
+	a := l.Alloc
+	m := a.manager()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := l.Conn.Err(); err != nil {
+		return err
+	}
+	if err := a.usableLocked(l.Write); err != nil {
+		return err
+	}
+	bound := part.Conn() == l.Conn
+	if l.Intent&Resizes == 0 {
+		if err := l.withinLocked(); err != nil {
+			return err
+		}
+	} else if !bound || l.End > a.blockSizeLocked() { // a recovery has taken what the resize had mapped
+		return m.loss
+	}
+	if !bound || a.sleepsLocked() {
+		return ErrUnbound
+	}
+	if a.holdLocked(); a.claims.extent != nil {
+		a.claims.extent.loans = append(a.claims.extent.loans, l.End)
+	}
+	if a.claims.loans++; l.Intent&KeepsAwake != 0 {
+		a.claims.needed++
+	}
+	l.Range, l.Contended = part.Range(), len(m.sending) > 0
+	return nil
 }
 
 // Overwrites reports whether the call replaces some bytes without reading them.

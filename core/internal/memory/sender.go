@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/devmem-go/devmem/core/driver"
@@ -132,7 +131,10 @@ func (s *Sender) checkObjectsLocked(w *Work) error {
 // must first be woken, [ErrUnbound]. The call may be nil.
 func (s *Sender) Admit(w *Work, call *order.Call) (fence timeline.Point, err error) {
 	if s.Private {
-		return fence, s.conn.Explain(cmp.Or(s.conn.Err(), s.Line.Failed()))
+		if s.conn.Ended() {
+			return fence, s.conn.Err()
+		}
+		return fence, s.conn.Explain(s.Line.Failed())
 	}
 	m := s.object.m
 	m.mu.Lock() // not deferred, on the path of every command

@@ -1,7 +1,6 @@
 package staging
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -24,7 +23,11 @@ func Borrow(ctx context.Context, v *memory.View, name string, size int64, intent
 		defer loan.Conn.Trace().Begin(name).Of(loan.Label(), size).End()
 	}
 	succeeded := false
-	defer func() { err = cmp.Or(err, loan.Return(succeeded)) }()
+	defer func() {
+		if lost := loan.Return(succeeded); err == nil {
+			err = lost
+		}
+	}()
 
 	visit, err := submit.Of(loan.Conn).BeginVisit(&loan, name)
 	if err != nil {
@@ -81,7 +84,8 @@ func move(ctx context.Context, v *memory.View, name string, size int64, intent m
 		if size == 0 {
 			return nil
 		}
-		if part := v.Slice(0, size); l.Alloc.Pinned() {
+		if l.Alloc.Pinned() {
+			part := v.Slice(0, size)
 			err = inPlace(part.Bytes())
 		} else {
 			err = staged(stagerOn(l.Conn), l.Range)
