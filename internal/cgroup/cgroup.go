@@ -21,6 +21,9 @@ type Limits struct {
 
 var none = Limits{Memory: math.MaxInt64, Cores: math.MaxInt}
 
+// Root is the machine's files. Tests change it.
+var Root = os.DirFS("/")
+
 // AtStart holds the limits under which the process started.
 var AtStart = readOr(none)
 
@@ -29,7 +32,7 @@ func Current() Limits { return readOr(AtStart) }
 
 func readOr(known Limits) Limits {
 	if runtime.GOOS == "linux" {
-		if l, err := read(os.DirFS("/")); err == nil {
+		if l, err := read(Root); err == nil {
 			return l
 		}
 	}
