@@ -2,7 +2,8 @@
 
 A shared host's speed halves for moments, and two processes of one version differ by several percent. So the
 versions stay open and take turns at each row, in several pairs of processes. Each later round has new
-processes, and only the rows that are still in doubt. The exit status is 1 if a row is over 5% slower.
+processes, and only the rows that are still in doubt. Each pair's ratio goes to stderr, and each row's geometric
+mean to stdout. The exit status is 1 if a row is over 5% slower.
 """
 
 import math
@@ -77,6 +78,7 @@ def main(old: str, new: str, seconds: str, pattern: str) -> int:
             for row in rows:
                 if not logs[row] or time.monotonic() < end:
                     logs[row] += [take_turns(a, b, row, i) for i, (a, b) in enumerate(pairs)]
+                    print(row, *(f"{math.exp(x):.3f}" for x in logs[row][-PAIRS:]), file=sys.stderr)
         rows = [row for row in rows if in_doubt(logs[row]) and time.monotonic() < end]
     for row, values in logs.items():
         mean, error = estimate(values)
