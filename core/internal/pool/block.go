@@ -159,7 +159,10 @@ func (p *Pool) free(b *Block) {
 		p.join(b)
 	}
 	if b.left.is(ready) {
-		b = b.left
+		if b = b.left; x.leads(b, b.Size()+b.right.Size()) {
+			p.join(b)
+			return
+		}
 		x.remove(b)
 		p.join(b)
 	}

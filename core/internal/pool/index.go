@@ -60,6 +60,10 @@ func (x *index) remove(b *Block) {
 	x.levels &^= bit(x.filled[level] == 0) << (level % 64)
 }
 
+// leads reports whether b is where a block of size bytes would be inserted. So it mostly is
+// when a large block gains a small one, as in a run of frees.
+func (x *index) leads(b *Block, size int64) bool { return x.bins[binOf(size)] == b }
+
 // orEnd returns a block whose link can be written, even after the last of a list.
 func (x *index) orEnd(b *Block) *Block { return [2]*Block{&x.end, b}[bit(b != nil)&1] }
 
