@@ -15,6 +15,7 @@ import (
 type Options struct {
 	DeviceLimit, PinnedLimit int64
 	IdleLimit                int64 // 0 for none
+	SharesPinnedLimit        bool  // with the process's other devices that do
 
 	// OutOfMemory makes the caller's error.
 	OutOfMemory func(Shortage) error

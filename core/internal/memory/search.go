@@ -30,7 +30,8 @@ type search struct {
 	size int64
 	line *timeline.Line
 
-	lenient bool // dormant memory does not count against the limit
+	lenient bool  // dormant memory does not count against the limit
+	allowed int64 // the limit, and that memory if so
 
 	refusal error // the backend's last driver.ErrOutOfMemory
 	refused int64 // the least that it has refused since it was given some back, or 0
@@ -78,16 +79,16 @@ func (s *search) nextLocked() func() error {
 	default:
 		s.block = s.pool.Take(s.sort, s.size, s.line)
 	}
-	usage, limit := s.pool.Usage(), s.limit
-	if s.lenient {
-		limit += s.dormantLocked(nil)
+	usage := s.pool.Usage()
+	if s.allowed = s.limit; s.lenient {
+		s.allowed += s.dormantLocked(nil)
 	}
-	if s.block != nil || usage.Taken-s.pool.Stranded()+s.size > limit || s.size > s.limit {
+	if s.block != nil || usage.Taken-s.pool.Stranded()+s.size > s.allowed || s.size > s.limit {
 		return nil
 	}
 
 	// Then grow.
-	room := limit - usage.Total()
+	room := s.allowed - usage.Total()
 	if s.refused > 0 {
 		room = min(room, s.refused-1)
 	}

@@ -17,6 +17,9 @@ type Segment struct {
 	Pieces  []Piece        // in its place and in order, if the segment can be resized
 	Tag     any            // the caller's
 
+	// Unmapped, if set, is called when Discard has closed Host.
+	Unmapped func()
+
 	// PageSize is the unit in which memory is put behind an arena and taken away.
 	// It is 0 for a plain segment, which always has all of its memory.
 	PageSize int64
@@ -45,6 +48,9 @@ func (p *Piece) Close() error {
 
 // Discard releases what the segment holds outside its backend, which has let go of it.
 func (s *Segment) Discard() (err error) {
+	if s.Unmapped != nil {
+		defer s.Unmapped()
+	}
 	if s.Host != nil {
 		return s.Host.Close()
 	}
