@@ -4,9 +4,17 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/devmem-go/devmem/internal/spin"
 )
 
-const monitorPeriod = 5 * time.Millisecond
+const (
+	monitorPeriod = 5 * time.Millisecond
+
+	// Starting the timer wakes a thread, which takes longer than a launch. So it runs on
+	// after the last work, for as long as a frame or a token may take.
+	monitorChecks = int32(spin.DozeTime / monitorPeriod)
+)
 
 // A monitor asks the driver for faults while work is outstanding, since a fault
 // only makes the counters stand still. Asking also starts any work that the driver
@@ -14,13 +22,13 @@ const monitorPeriod = 5 * time.Millisecond
 // idle device has no timer and no goroutine.
 type monitor struct {
 	device  *device
-	armed   atomic.Bool
+	checks  atomic.Int32 // how many more are due; 0 while there is no timer
 	flushes atomic.Int64 // calls of flush that no query has followed yet
 }
 
 // arm is called after work is queued.
 func (m *monitor) arm() {
-	if !m.armed.Load() && m.armed.CompareAndSwap(false, true) {
+	if m.checks.Load() != monitorChecks && m.checks.Swap(monitorChecks) == 0 {
 		time.AfterFunc(monitorPeriod, m.check)
 	}
 }
@@ -52,9 +60,9 @@ func (m *monitor) check() {
 	if !m.query() {
 		return
 	}
-	// Work queued before this store found the monitor armed, so look again after it.
-	m.armed.Store(false)
-	if slices.ContainsFunc(m.device.openStreams(), (*stream).busy) {
+	if m.checks.Add(-1) > 0 {
+		time.AfterFunc(monitorPeriod, m.check)
+	} else if slices.ContainsFunc(m.device.openStreams(), (*stream).busy) {
 		m.arm()
 	}
 }

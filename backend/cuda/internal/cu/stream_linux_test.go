@@ -65,6 +65,23 @@ func TestOnlyAKernelsFaultsAreCalledSo(t *testing.T) {
 	}
 }
 
+func TestFaultIsSeenLongAfterTheLastSubmit(t *testing.T) {
+	var queries atomic.Int64
+	newFakeGPU(t, map[string]any{"cuStreamQuery": func() cu.Result {
+		if queries.Add(1) < 25 {
+			return 0
+		}
+		return 700
+	}})
+	r := open(t)
+	r.start(record)
+	select {
+	case <-r.lost:
+	case <-time.After(time.Minute):
+		t.Errorf("the driver was asked only %d times", queries.Load())
+	}
+}
+
 func TestSubmitThatGivesUpHasQueuedJustWhatItTook(t *testing.T) {
 	f := newFakeGPU(t)
 	r := open(t, f.queuing("work", nil))
