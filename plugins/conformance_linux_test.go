@@ -37,3 +37,23 @@ func TestConformance(t *testing.T) {
 		})
 	}
 }
+
+// Without the simulator's checks and declarations, core notes a command before the ring has it.
+func TestConformanceOfABackendLikeAGPU(t *testing.T) {
+	pattern := "^(kernel|graph|event|lifetime|order|errors|recovery|pool|sleep|resize|peer)/"
+	if testing.Short() {
+		pattern = "^lifetime/"
+	}
+	overlap(t)
+	noLeaks(t)
+	report, err := conformance.Run(t.Context(), conformance.Harness{Backend: self("gpu-like"), Name: "gpu-like", Filter: regexp.MustCompile(pattern).MatchString})
+	check(t, err)
+	for _, c := range report.Cases {
+		if c.Status == conformance.Fail {
+			t.Errorf("%s: %s", c.Name, c.Detail)
+		}
+	}
+	if report.Passed == 0 {
+		t.Error("no case ran")
+	}
+}

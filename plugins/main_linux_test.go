@@ -24,6 +24,7 @@ import (
 
 	"github.com/devmem-go/devmem/backend/sim"
 	"github.com/devmem-go/devmem/core/driver"
+	"github.com/devmem-go/devmem/internal/fault"
 	"github.com/devmem-go/devmem/internal/spin"
 	"github.com/devmem-go/devmem/plugins"
 )
@@ -42,6 +43,7 @@ func TestMain(m *testing.M) {
 	plugins.ServeSelf(map[string]driver.Backend{
 		"sim": sim.Backend{}, "puppet": puppet{}, "sharer": sharerBackend{}, "instant": instant{}, "paced": instant{pace: 3500 * time.Nanosecond},
 		"measured": measured, "uploading": uploading, "profiled": profiled{},
+		"gpu-like": fault.Wrap(sim.Backend{}, fault.Hooks{Info: fault.Without(driver.CapDeclare, driver.CapOrderCheck)}),
 	})
 	if role.late != nil {
 		role.late()

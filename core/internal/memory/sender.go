@@ -231,17 +231,7 @@ func (s *Sender) Commit(n uint64, call *order.Call) {
 	m, w := s.object.m, s.work
 	m.mu.Lock() // not deferred, on the path of every command
 	if n > 0 {
-		if w.After.Line != nil {
-			s.Line.Follow(s.issued+1, w.After)
-		}
-		if s.issued, s.skipped = s.issued+n, 0; call != nil {
-			s.noteFlightLocked(call)
-		}
-		w.CountIn(&s.transfers)
-		w.noteLocked(s.endLocked())
-		if s.Line.Failed() != nil { // its writes have failed, in buffers that may have been looked at since
-			m.failedLines.Add(1)
-		}
+		s.commitLocked(w, n, call)
 	}
 
 	last := len(m.sending) - 1
@@ -263,6 +253,34 @@ func (s *Sender) Commit(n uint64, call *order.Call) {
 		s.done = nil
 	}
 	m.mu.Unlock()
+}
+
+// AdmitAndCommit takes both steps at once, for n commands that the backend has promised to take. It
+// reports false, and notes nothing, if Admit would return a fence or an error.
+func (s *Sender) AdmitAndCommit(w *Work, n uint64, call *order.Call) bool {
+	m := s.object.m
+	m.mu.Lock() // not deferred, on the path of every command
+	fence, err := s.examineLocked(w)
+	admitted := err == nil && fence.Line == nil
+	if admitted {
+		s.commitLocked(w, n, call)
+	}
+	m.mu.Unlock()
+	return admitted
+}
+
+func (s *Sender) commitLocked(w *Work, n uint64, call *order.Call) {
+	if w.After.Line != nil {
+		s.Line.Follow(s.issued+1, w.After)
+	}
+	if s.issued, s.skipped = s.issued+n, 0; call != nil {
+		s.noteFlightLocked(call)
+	}
+	w.CountIn(&s.transfers)
+	w.noteLocked(s.endLocked())
+	if s.Line.Failed() != nil { // its writes have failed, in buffers that may have been looked at since
+		s.object.m.failedLines.Add(1)
+	}
 }
 
 // doneLocked returns a channel that is closed when the admitted work has been committed.

@@ -26,6 +26,7 @@ type Queue struct {
 	recording *recording    // of a graph's body, whose sender has no line
 	order     *order.Stream // nil unless order is checked
 	watch     *conn.Watch   // nil without a watchdog
+	prompt    promptStream  // the backend's stream, if it is one and no command needs checks, declarations or a watch
 
 	// The gate admits one call at a time. A full queue blocks its holder alone.
 	gate   gate.Lock
@@ -98,6 +99,9 @@ func (q *Queue) bind(ctx context.Context) error {
 		q.watch = c.Watch(q.sender.Line, q.id, "a blocking transfer stood still")
 	} else {
 		q.watch = c.Watch(q.sender.Line, q.id, "a command on "+name+" ran")
+	}
+	if !o.Lane && !on.checks && !on.declares && q.watch == nil {
+		q.prompt, _ = stream.(promptStream)
 	}
 
 	on.mu.Lock()

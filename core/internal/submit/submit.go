@@ -127,6 +127,13 @@ func (q *Queue) submit(ctx context.Context, op *Op, b *batch, end *Event) error 
 	if len(b.commands) == 0 {
 		return q.sender.Check(&b.Work)
 	}
+	if n := uint64(len(b.commands)); q.isSureToTake(b) && q.sender.AdmitAndCommit(&b.Work, n, op.flight()) {
+		if _, err := q.stream.Submit(ctx, b.commands); err != nil {
+			q.on.conn.Lose(err) // the call has counted, so it is one of those that the loss cuts short
+		}
+		q.sent(op, b, n, end)
+		return nil
+	}
 	for {
 		fence, err := q.sender.Admit(&b.Work, op.flight())
 		switch {
@@ -151,6 +158,19 @@ func (q *Queue) submit(ctx context.Context, op *Op, b *batch, end *Event) error 
 			return err
 		}
 	}
+}
+
+// A promptStream can promise to take commands, as a plugin's can while its ring has room. They can
+// then be noted before they are sent, which takes the manager's lock once and not twice.
+type promptStream interface {
+	// TakesAtOnce reports whether the next Submit, if it is of cmds, will take them all without waiting, unless
+	// the device ends. If so, their points may be waited for, and the stream closed, before that Submit.
+	TakesAtOnce(cmds []driver.Command) bool
+}
+
+// isSureToTake reports whether the backend will take b, with nothing to do between its admission and its commit.
+func (q *Queue) isSureToTake(b *batch) bool {
+	return q.prompt != nil && q.backlog == nil && len(b.flags) == 0 && !b.irrevocable && q.on.conn.Trace() == nil && q.prompt.TakesAtOnce(b.commands)
 }
 
 // follow makes the stream's later commands follow p. If p has already failed, it
@@ -200,13 +220,18 @@ func (q *Queue) sendInOrder(ctx context.Context, op *Op, b *batch, end *Event) e
 		q.settle(op, b, end.stamp, n > 0)
 	}
 	q.sender.Commit(n, op.flight())
+	q.sent(op, b, n, end)
+	return err
+}
+
+// sent follows the commit of n commands.
+func (q *Queue) sent(op *Op, b *batch, n uint64, end *Event) {
 	if op.scope != nil && n > 0 && (b.Bytes > 0 || b.Transfers != nil) {
 		var sum tally.Sum
 		b.CountIn(&sum)
 		op.scope.Add(&sum)
 	}
 	end.on, end.point = q.on, timeline.Point{Line: q.sender.Line, Count: q.sender.Issued()}
-	return err
 }
 
 // send hands the backend an admitted batch, and returns how many commands to commit. It may

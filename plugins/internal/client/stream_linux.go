@@ -86,6 +86,10 @@ func (s *stream) Submit(ctx context.Context, cmds []driver.Command) (taken int, 
 	return len(cmds), nil
 }
 
+// TakesAtOnce tells core whether a Submit of cmds would take them without waiting. Any point may be waited
+// for ahead of its Submit, on either side, and a closed ring can still be written.
+func (s *stream) TakesAtOnce(cmds []driver.Command) bool { return s.ring.HasRoom(cmds) }
+
 func (s *stream) flush() {
 	ring.StoreRelease(&s.flushed, s.written)
 	s.ring.Flush()

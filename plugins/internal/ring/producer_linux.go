@@ -14,7 +14,7 @@ import (
 	"github.com/devmem-go/devmem/internal/spin"
 )
 
-// A Producer is the host's end of a ring. Calls of Put, Fits, WantRoom, Write and
+// A Producer is the host's end of a ring. Calls of HasRoom, Put, Fits, WantRoom, Write and
 // Flush must not overlap each other; nor must calls of Listen.
 type Producer struct {
 	*memory
@@ -66,6 +66,15 @@ func (p *Producer) Put(c *driver.Command) bool {
 	p.head += uint64(len(record))
 	runtime.KeepAlive(p)
 	return err == nil
+}
+
+// HasRoom reports whether Put will find room for all of cmds.
+func (p *Producer) HasRoom(cmds []driver.Command) bool {
+	n := 0
+	for i := range cmds {
+		n += bound(&cmds[i])
+	}
+	return n <= len(p.at(p.head)) && (p.head+uint64(n) <= p.limit || p.extend(n))
 }
 
 // Fits reports whether there is room for n bytes. An error means that the

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"testing"
 	"time"
 	"unsafe"
@@ -255,7 +256,9 @@ func TestPutSparesWhatIsUnread(t *testing.T) {
 		if len(record) > bound(&cmd) {
 			t.Fatalf("%v: a record of %d bytes is over its bound of %d", cmd.Op, len(record), bound(&cmd))
 		}
-		if p.Put(&cmd) {
+		if promised := p.HasRoom([]driver.Command{cmd}); p.Put(&cmd) != promised {
+			t.Fatalf("command %d: HasRoom said %v, and Put the opposite", i, promised)
+		} else if promised {
 			direct++
 		} else {
 			if fits, _ := p.Fits(len(record)); !fits {
@@ -271,6 +274,9 @@ func TestPutSparesWhatIsUnread(t *testing.T) {
 	}
 	if direct < 19_000 {
 		t.Errorf("only %d commands went straight into the ring", direct)
+	}
+	if p.HasRoom(slices.Repeat([]driver.Command{sample(driver.OpCopy)}, Bytes/16)) {
+		t.Error("HasRoom promised more than the ring holds")
 	}
 	if head := p.head; p.Put(&driver.Command{Op: 200}) || p.head != head {
 		t.Error("Put took a command that has no record")
