@@ -10,8 +10,8 @@
 //
 // A video is mono, 4:1:1, 4:2:0, 4:2:2 or 4:4:4, of 8 to 16 bits, with at most 32,768 pixels a side and
 // 256 MiB a frame. Unlike ffmpeg, psnr refuses videos of different lengths, rates or formats. If only one has
-// XCOLORRANGE=FULL, the reference is converted to the other's range. Of two pipes from one producer, either
-// may be ahead by 1 GiB or 4,096 frames, and a producer that gets further ahead waits for ever.
+// XCOLORRANGE=FULL, the reference is converted to the other's range, as ffmpeg 9 does it. Of two pipes from one
+// producer, either may be ahead by 1 GiB or 4,096 frames, and a producer that gets further ahead waits for ever.
 package main
 
 import (
