@@ -12,6 +12,7 @@ import (
 
 	"github.com/devmem-go/devmem/core"
 	"github.com/devmem-go/devmem/core/driver"
+	"github.com/devmem-go/devmem/internal/shm"
 	"github.com/devmem-go/devmem/internal/text"
 )
 
@@ -37,6 +38,8 @@ func (c *Config) Open(ctx context.Context) (*core.Device, error) {
 
 // OpenDevices is [Config.Open] for count devices, from the configured one on. It opens them
 // at once, and all or none. The simulator has as many as that takes, unless its settings say.
+//
+// A PinnedLimit that is set holds for each device. The default is divided equally between them.
 func (c *Config) OpenDevices(ctx context.Context, count int) ([]*core.Device, error) {
 	if count < 1 || count > maxOpen {
 		return nil, driver.Errorf(core.ErrInvalid, "%d devices are not from 1 to %d", count, maxOpen)
@@ -52,6 +55,9 @@ func (c *Config) OpenDevices(ctx context.Context, count int) ([]*core.Device, er
 		settings := map[string]any{"devices": c.Device + count}
 		maps.Copy(settings, b.Options.Settings)
 		b.Options.Settings = settings
+	}
+	if c.PinnedLimit == 0 && count > 1 {
+		b.Options.PinnedLimit = shm.DefaultPinned(shm.Capacity()) / int64(count)
 	}
 	devs, errs := make([]*core.Device, count), make([]error, count)
 	var opening sync.WaitGroup

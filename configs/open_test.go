@@ -164,6 +164,26 @@ func TestOpenDevices(t *testing.T) {
 	}
 }
 
+func TestOpenDevicesDividesTheDefaultPinnedLimit(t *testing.T) {
+	total := func(limit int64, count int) (sum int64) {
+		devs, err := (&Config{Backend: "sim", InProcess: true, PinnedLimit: limit}).OpenDevices(t.Context(), count)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, dev := range devs {
+			defer dev.Close()
+			sum += dev.Memory().Pinned.Limit
+		}
+		return sum
+	}
+	if one, three := total(0, 1), total(0, 3); three > one || three < one-3 {
+		t.Errorf("three devices may pin %d bytes between them, and one alone %d", three, one)
+	}
+	if got := total(1<<20, 3); got != 3<<20 {
+		t.Errorf("three devices with a limit of 1 MiB each may pin %d bytes", got)
+	}
+}
+
 func TestMemoryLimitReachesTheDevice(t *testing.T) {
 	t.Setenv("MEMCTL_BACKEND", "sim")
 	t.Setenv("MEMCTL_SETTINGS", `{"sim": {"memory": "1GiB"}}`)

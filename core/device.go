@@ -62,9 +62,10 @@ func Open(ctx context.Context, b driver.Backend, opts *Options) (*Device, error)
 		Spare: c.Spare, Describe: newFaultError,
 	}
 	d.connector, err = conn.Open(ctx, options, func(k *conn.Connector) conn.Keeper {
-		limits := memory.Options{IdleLimit: c.IdleLimit, SharesPinnedLimit: c.PinnedLimit == 0, OutOfMemory: newOutOfMemoryError}
+		ram := shm.Capacity()
+		limits := memory.Options{IdleLimit: c.IdleLimit, ProcessPinnedLimit: shm.DefaultPinned(ram), OutOfMemory: newOutOfMemoryError}
 		limits.Discarded = func(c *conn.Conn, v *memory.View) { d.scheduler.Discard(c, v) }
-		limits.DeviceLimit, limits.PinnedLimit = c.limits(k.Current().Info, shm.Capacity())
+		limits.DeviceLimit, limits.PinnedLimit = c.limits(k.Current().Info, ram)
 		d.memory = memory.New(k, limits)
 		d.scheduler = submit.NewScheduler(d.memory, c.Check)
 		d.scheduler.Carry = staging.Between

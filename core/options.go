@@ -10,6 +10,7 @@ import (
 	"github.com/devmem-go/devmem/core/driver"
 	"github.com/devmem-go/devmem/core/internal/errs"
 	"github.com/devmem-go/devmem/core/internal/pool"
+	"github.com/devmem-go/devmem/internal/shm"
 )
 
 // Options configure [Open]. A nil *Options is the zero value.
@@ -28,7 +29,8 @@ type Options struct {
 
 	// PinnedLimit bounds the host memory that is reserved for Pinned buffers. Zero
 	// means three quarters of the machine's, or of its cgroup's limit if that is lower.
-	// The devices of a process that leave it at zero share that amount.
+	// The devices of a process get no more than that between them, unless the one that
+	// asks has a higher limit. When they are short, they take each other's idle memory.
 	//
 	// An integrated GPU takes both kinds from that memory. There the limits that are
 	// left at zero keep the sum to seven eighths of it, of which one is for pinning.
@@ -124,7 +126,7 @@ func (c *config) limit(memory int64) int64 {
 // host with ram bytes for this process, or 0 if that is unknown.
 func (c *config) limits(info driver.Info, ram int64) (device, pinned int64) {
 	ram = cmp.Or(ram, pool.MaxSize)
-	device, pinned = c.limit(info.Memory), min(ram, cmp.Or(c.PinnedLimit, ram/4*3))
+	device, pinned = c.limit(info.Memory), min(ram, cmp.Or(c.PinnedLimit, shm.DefaultPinned(ram)))
 	if !info.Integrated {
 		return device, pinned
 	}

@@ -2,15 +2,18 @@ package core_test
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/fstest"
 
 	"github.com/devmem-go/devmem/core"
+	"github.com/devmem-go/devmem/core/driver"
 	"github.com/devmem-go/devmem/internal/cgroup"
 	"github.com/devmem-go/devmem/internal/fault"
 )
 
-func TestDefaultPinnedLimitFollowsTheControlGroupAndIsShared(t *testing.T) {
+// confine puts the process in a control group of 256 MiB, as far as devmem can tell.
+func confine(t *testing.T) {
 	machine := cgroup.Root
 	t.Cleanup(func() { cgroup.Root = machine })
 	cgroup.Root = fstest.MapFS{
@@ -18,20 +21,58 @@ func TestDefaultPinnedLimitFollowsTheControlGroupAndIsShared(t *testing.T) {
 		"proc/self/mountinfo":          {Data: []byte("1 0 0:1 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n")},
 		"sys/fs/cgroup/pod/memory.max": {Data: []byte("268435456\n")},
 	}
-	first, second := plainRig(t), plainRig(t)
-	if got := first.dev.Memory().Pinned.Limit; got != 192*mib {
+}
+
+func (r *rig) pin(size int64) error { return errOf(r.dev.Alloc(r.ctx, size, core.Pinned)) }
+
+func TestDefaultPinnedLimitFollowsTheControlGroup(t *testing.T) {
+	confine(t)
+	r := plainRig(t)
+	if got := r.dev.Memory().Pinned.Limit; got != 192*mib {
 		t.Errorf("in a group of 256 MiB the pinned limit is %d", got)
 	}
-	pin := func(r *rig, size int64) error { return errOf(r.dev.Alloc(r.ctx, size, core.Pinned)) }
-	first.is(pin(first, 200*mib), core.ErrOutOfMemory)
+	r.is(r.pin(200*mib), core.ErrOutOfMemory)
+}
 
-	freed := first.alloc(100*mib, core.Pinned)
-	first.is(pin(second, 100*mib), core.ErrOutOfMemory, "share the default pinned limit")
-	first.ok(errors.Join(pin(second, 40*mib), freed.Free(), first.dev.Trim(first.ctx), pin(second, 100*mib)))
-	first.ok(pin(newRig(t, &core.Options{PinnedLimit: 8 * mib}, fault.Hooks{}), 8*mib))
+func TestDevicesHaveOnePinnedLimitBetweenThem(t *testing.T) {
+	confine(t)
+	limited := func(limit int64) *rig { return newRig(t, &core.Options{PinnedLimit: limit}, fault.Hooks{}) }
+	first, second := plainRig(t), plainRig(t)
+	first.ok(first.pin(100 * mib))
+	second.is(second.pin(100*mib), core.ErrOutOfMemory, "between them")
+	second.is(limited(100*mib).pin(100*mib), core.ErrOutOfMemory, "between them")
+	second.ok(newRig(t, nil, fault.Hooks{Info: func(i *driver.Info) { i.Integrated = true }}).pin(8 * mib))
 
-	second.crash()
-	second.ok(second.dev.Recover(second.ctx))
-	first.is(pin(first, 60*mib), core.ErrOutOfMemory)
-	first.ok(errors.Join(second.dev.Close(), pin(first, 160*mib)))
+	first.crash()
+	first.ok(first.dev.Recover(first.ctx))
+	second.is(second.pin(100*mib), core.ErrOutOfMemory)
+	second.ok(errors.Join(first.dev.Close(), second.pin(100*mib), limited(240*mib).pin(100*mib)))
+}
+
+func TestDeviceTakesThePinnedMemoryThatAnotherCanSpare(t *testing.T) {
+	confine(t)
+	first, second := plainRig(t), plainRig(t)
+	first.ok(first.alloc(190*mib, core.Pinned).Free())
+	second.ok(second.alloc(8*mib, core.Pinned).Free())
+
+	weights := first.filled(100*mib, 1, core.Durable) // whose copy is kept for its next sleep
+	first.ok(errors.Join(weights.Seal(first.ctx), first.dev.Sleep(first.ctx, nil)))
+	second.is(second.pin(100*mib), core.ErrOutOfMemory)
+	second.ok(errors.Join(first.dev.Wake(first.ctx), second.pin(100*mib)))
+	first.holds(weights, 1)
+}
+
+func TestClosedDeviceHasNoPartOfThePinnedLimit(t *testing.T) {
+	confine(t)
+	var stuck atomic.Bool
+	r := newRig(t, nil, fault.Hooks{Call: func(c fault.Call) error {
+		if c == fault.CloseBuffer && stuck.Swap(false) {
+			return errors.New("cannot unpin")
+		}
+		return nil
+	}})
+	r.ok(r.alloc(100*mib, core.Pinned).Free())
+	stuck.Store(true)
+	r.is(r.dev.Trim(r.ctx), core.ErrBackend, "cannot unpin")
+	r.ok(errors.Join(r.dev.Close(), plainRig(t).pin(100*mib)))
 }

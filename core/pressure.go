@@ -60,7 +60,7 @@ func (e *OutOfMemoryError) Error() string {
 // Is reports whether target is [ErrOutOfMemory].
 func (e *OutOfMemoryError) Is(target error) bool { return target == ErrOutOfMemory }
 
-// Unwrap returns the backend's error, or nil if the limit was the obstacle.
+// Unwrap returns the refusal of the backend or of the host, or nil if the device's own limit was the obstacle.
 func (e *OutOfMemoryError) Unwrap() error { return e.cause }
 
 func newOutOfMemoryError(short memory.Shortage) error {

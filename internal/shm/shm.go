@@ -22,3 +22,6 @@ type ID struct{ device, inode uint64 }
 
 // Address returns where b starts in this process.
 func Address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+// DefaultPinned returns how much of a [Capacity] may be pinned where the user has set no limit.
+func DefaultPinned(capacity int64) int64 { return capacity / 4 * 3 }

@@ -88,8 +88,8 @@ func (h *heap) announce(segment *pool.Segment) {
 
 func (s *search) newSegment(size int64) (*pool.Segment, error) {
 	c := s.conn
-	if s.kind == Pinned && s.m.options.SharesPinnedLimit {
-		return pinShared(c.Life, c.Driver, size, s.allowed)
+	if s.kind == Pinned {
+		return s.pinWithin(c, size, max(s.allowed, s.m.options.ProcessPinnedLimit))
 	}
 	if s.kind != Device {
 		return Pin(c.Life, c.Driver, size)

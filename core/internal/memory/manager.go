@@ -15,7 +15,7 @@ import (
 type Options struct {
 	DeviceLimit, PinnedLimit int64
 	IdleLimit                int64 // 0 for none
-	SharesPinnedLimit        bool  // with the process's other devices that do
+	ProcessPinnedLimit       int64 // for all devices together, unless PinnedLimit is higher
 
 	// OutOfMemory makes the caller's error.
 	OutOfMemory func(Shortage) error
@@ -83,6 +83,7 @@ func (m *Manager) Release() (err error) {
 	for _, s := range segments {
 		err = errors.Join(err, s.Discard())
 	}
+	m.heaps[Pinned].refund(pool.MaxSize) // for any that the backend failed to close
 	return err
 }
 
