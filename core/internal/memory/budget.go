@@ -13,7 +13,7 @@ import (
 )
 
 // budget keeps the pinned heaps of all the process's devices, which each have a limit, to one
-// between them. Its lock is taken with no other but a resizing gate.
+// between them.
 var budget = struct {
 	sync.Mutex
 	reserved map[*heap]int64
