@@ -10,9 +10,13 @@ const (
 	leastStep    = 256 << 10 // a smaller chunk takes less time to fill than to queue
 	chunksWanted = 16
 
-	// rampShare bounds a chunk of a large transfer by its distance from the end at which the link waits.
+	// rampShare bounds a chunk of a long transfer by its distance from the end at which the link waits.
 	// All workers together copy about as fast as the link, so one does a chunk while the link covers that distance.
 	rampShare = maxWorkers
+
+	// long is the least transfer that gets chunks of 4 MiB, and a ramp. A busy core takes a millisecond over
+	// such a chunk, so with only a few for each worker, waiting for the last costs more than the link gains.
+	long = 8 * maxWorkers * 4 << 20
 )
 
 var slotSize, mostUploadStep = sizesFor(sharedCache())
@@ -40,20 +44,23 @@ func sharedCache() (size int64) {
 // stepFor returns the size of a transfer's chunks. The first is not overlapped with the
 // link, nor the last with the host's copy, so they are small beside the whole.
 func stepFor(size int64, up bool) int64 {
-	step := min(max(int64(1)<<bits.Len64(uint64(size/chunksWanted))/2, leastStep), slotSize)
-	if up {
-		return min(step, mostUploadStep)
+	most, mostUp := slotSize, mostUploadStep
+	if size < long {
+		most, mostUp = sizesFor(0)
 	}
-	return step
+	if up {
+		most = mostUp
+	}
+	return min(max(int64(1)<<bits.Len64(uint64(size/chunksWanted))/2, leastStep), most)
 }
 
-// take returns the next chunk that nobody has taken, whose size is 0 if none is left. A large upload
-// begins with short chunks, and a large download ends with them, since the link is idle meanwhile.
+// take returns the next chunk that nobody has taken, whose size is 0 if none is left. A long upload
+// begins with short chunks, and a long download ends with them, since the link is idle meanwhile.
 func (t *transfer) take() (offset, size int64) {
 	for {
 		offset = t.next.Load()
 		left := t.device.Size - offset
-		if size = t.step; t.device.Size >= large {
+		if size = t.step; t.device.Size >= long {
 			distance := left
 			if t.up {
 				distance = offset

@@ -7,7 +7,7 @@ import (
 )
 
 func TestChunksCoverATransferAndAreShortWhereTheLinkWaits(t *testing.T) {
-	for _, total := range []int64{1, leastStep + 1, large - 1, large, 1<<30 + 5} {
+	for _, total := range []int64{1, leastStep + 1, long - 1, long, 1<<30 + 5} {
 		for _, up := range []bool{true, false} {
 			tr := &transfer{device: driver.Range{Size: total}, up: up, step: stepFor(total, up)}
 			var end, idle, longest int64
@@ -19,7 +19,7 @@ func TestChunksCoverATransferAndAreShortWhereTheLinkWaits(t *testing.T) {
 					idle = size
 				}
 			}
-			if end != total || longest != min(tr.step, total) || longest > slotSize || total >= large && idle > leastStep {
+			if end != total || longest != min(tr.step, total) || longest > slotSize || total >= long && idle > leastStep {
 				t.Errorf("%d bytes, up %v: chunks of up to %d end at %d, and the link waits for %d", total, up, longest, end, idle)
 			}
 		}
@@ -30,6 +30,16 @@ func TestOnlyALargeCacheGetsLargeSlots(t *testing.T) {
 	for cache, want := range map[int64]int64{0: 1 << 20, 105 << 20: 1 << 20, 300 << 20: 4 << 20} {
 		if slot, step := sizesFor(cache); step != want || slot < step {
 			t.Errorf("a cache of %d bytes gets chunks of %d in slots of %d", cache, step, slot)
+		}
+	}
+}
+
+func TestOnlyALongTransferGetsLongChunks(t *testing.T) {
+	defer func(slot, step int64) { slotSize, mostUploadStep = slot, step }(slotSize, mostUploadStep)
+	slotSize, mostUploadStep = sizesFor(300 << 20)
+	for size, want := range map[int64][2]int64{128 << 20: {1 << 20, 2 << 20}, 1 << 30: {4 << 20, 4 << 20}} {
+		if got := [2]int64{stepFor(size, true), stepFor(size, false)}; got != want {
+			t.Errorf("%d bytes go up and down in chunks of %d, want %d", size, got, want)
 		}
 	}
 }
