@@ -4,17 +4,9 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/devmem-go/devmem/internal/spin"
 )
 
-const (
-	monitorPeriod = 5 * time.Millisecond
-
-	// Starting the timer wakes a thread, which takes longer than a launch. So it runs on
-	// after the last work, for as long as a frame or a token may take.
-	monitorChecks = int32(spin.DozeTime / monitorPeriod)
-)
+const monitorPeriod = 5 * time.Millisecond
 
 // A monitor asks the driver for faults while work is outstanding, since a fault
 // only makes the counters stand still. Asking also starts any work that the driver
@@ -22,13 +14,13 @@ const (
 // idle device has no timer and no goroutine.
 type monitor struct {
 	device  *device
-	checks  atomic.Int32 // how many more are due; 0 while there is no timer
+	armed   atomic.Bool
 	flushes atomic.Int64 // calls of flush that no query has followed yet
 }
 
 // arm is called after work is queued.
 func (m *monitor) arm() {
-	if m.checks.Load() != monitorChecks && m.checks.Swap(monitorChecks) == 0 {
+	if !m.armed.Load() && m.armed.CompareAndSwap(false, true) {
 		time.AfterFunc(monitorPeriod, m.check)
 	}
 }
@@ -60,9 +52,9 @@ func (m *monitor) check() {
 	if !m.query() {
 		return
 	}
-	if m.checks.Add(-1) > 0 {
-		time.AfterFunc(monitorPeriod, m.check)
-	} else if slices.ContainsFunc(m.device.openStreams(), (*stream).busy) {
+	// Work queued before this store found the monitor armed, so look again after it.
+	m.armed.Store(false)
+	if slices.ContainsFunc(m.device.openStreams(), (*stream).busy) {
 		m.arm()
 	}
 }
