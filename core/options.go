@@ -30,7 +30,7 @@ type Options struct {
 	// PinnedLimit bounds the host memory that is reserved for Pinned buffers. Zero
 	// means three quarters of the machine's, or of its cgroup's limit if that is lower.
 	// The devices of a process get no more than that between them, unless the one that
-	// asks has a higher limit. When they are short, they take each other's idle memory.
+	// asks has a higher limit. One that is short takes the idle memory of those that are not lost.
 	//
 	// An integrated GPU takes both kinds from that memory. There the limits that are
 	// left at zero keep the sum to seven eighths of it, of which one is for pinning.

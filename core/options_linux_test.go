@@ -1,10 +1,12 @@
 package core_test
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/fstest"
+	"testing/synctest"
 
 	"github.com/devmem-go/devmem/core"
 	"github.com/devmem-go/devmem/core/driver"
@@ -75,4 +77,35 @@ func TestClosedDeviceHasNoPartOfThePinnedLimit(t *testing.T) {
 	stuck.Store(true)
 	r.is(r.dev.Trim(r.ctx), core.ErrBackend, "cannot unpin")
 	r.ok(errors.Join(r.dev.Close(), plainRig(t).pin(100*mib)))
+}
+
+func TestPressureFunctionCanFreeAnotherDevicesPinnedMemory(t *testing.T) {
+	confine(t)
+	first, second := plainRig(t), plainRig(t)
+	cache, own := first.alloc(150*mib, core.Pinned), second.alloc(mib, core.Pinned)
+	second.dev.OnPressure(func(context.Context, *core.OutOfMemoryError) bool {
+		return errors.Join(cache.Free(), own.Free()) == nil
+	})
+	second.ok(second.pin(100 * mib))
+}
+
+func TestDeviceWaitsForThePinnedMemoryThatAnotherHasFreed(t *testing.T) {
+	confine(t)
+	synctest.Test(t, func(t *testing.T) {
+		first, second, closing := plainRig(t), plainRig(t), plainRig(t)
+		b, result := first.alloc(150*mib, core.Pinned), make(chan error)
+		s, v := first.stream()
+		v.hold()
+		first.ok(errors.Join(s.Copy(first.alloc(mib), b.View(0, mib)), b.Free()))
+
+		go func() { result <- closing.pin(100 * mib) }()
+		synctest.Wait()
+		closing.ok(closing.dev.Close())
+		closing.is(<-result, core.ErrClosed)
+
+		go func() { result <- second.pin(100 * mib) }()
+		synctest.Wait()
+		v.release()
+		second.ok(<-result)
+	})
 }

@@ -204,7 +204,7 @@ func skipToAlign(b *pool.Block, align int64) int64 {
 // obtain finds a block of n bytes when the pool has none at hand.
 func (h *heap) obtain(ctx context.Context, c *conn.Conn, req Request, n int64, line *timeline.Line) (*pool.Block, error) {
 	defer c.Trace().Begin("find memory").Of(req.Label, n).End()
-	for more, lenient, trimmed := true, false, false; ; {
+	for more, lenient, trims := true, false, 0; ; {
 		s := &search{heap: h, conn: c, req: &req, sort: req.Sort, size: n, line: line, lenient: lenient}
 		var err error
 		if req.extends != nil {
@@ -223,9 +223,8 @@ func (h *heap) obtain(ctx context.Context, c *conn.Conn, req Request, n int64, l
 		case !lenient && h.hasDormant():
 			lenient = !h.m.collect() // it is better released than passed over
 		case h.kind == Pinned && n <= h.limit && h.m.dropSpareImages():
-		case !trimmed && errors.Is(s.refusal, errOverBudget):
-			h.trimOthers(ctx)
-			trimmed = true
+		case trims < maxTrims && errors.Is(s.refusal, errOverBudget) && h.trimOthers(ctx, c):
+			trims++
 		case more && n <= h.limit && h.kind != Slots:
 			more = s.askPressureFuncs(ctx)
 		case !h.m.collect():

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 
 	"github.com/devmem-go/devmem/core/driver"
 	"github.com/devmem-go/devmem/core/internal/conn"
 	"github.com/devmem-go/devmem/core/internal/pool"
+	"github.com/devmem-go/devmem/core/internal/timeline"
 )
 
 // budget keeps the pinned heaps of all the process's devices, which each have a limit, to one
@@ -43,7 +43,7 @@ func (h *heap) charge(size, limit int64) error {
 		total += n
 	}
 	if total+size > limit {
-		return driver.Errorf(driver.ErrOutOfMemory, "%w, and have reserved %d bytes of its %d: a higher PinnedLimit raises it", errOverBudget, total, limit)
+		return driver.Errorf(driver.ErrOutOfMemory, "%w, and have reserved %d bytes of its %d: free some, recover or close a device that is lost, or raise PinnedLimit", errOverBudget, total, limit)
 	}
 	budget.reserved[h] += size
 	return nil
@@ -57,16 +57,38 @@ func (h *heap) refund(size int64) {
 	}
 }
 
-// trimOthers has the other devices hand back the pinned memory that they can spare.
-func (h *heap) trimOthers(ctx context.Context) {
-	budget.Lock()
-	heaps := slices.Collect(maps.Keys(budget.reserved))
-	budget.Unlock()
-	for _, other := range heaps {
-		if c := other.m.connector.Current(); other != h {
-			other.m.dropSpareImages()
-			// If that fails, the search is refused again.
-			_ = other.resize(ctx, c, func() error { return other.trim(c, func() error { return nil }) }, nil)
+// maxTrims bounds how often one allocation turns to the other devices, which may never stop freeing a little.
+const maxTrims = 16
+
+// trimOthers has the other devices hand back the pinned memory that they can spare, or else waits for
+// work that keeps some of it. It reports whether it has done either, or was interrupted.
+// A lost device has nothing to spare.
+func (h *heap) trimOthers(ctx context.Context, own *conn.Conn) (progress bool) {
+	ctx, cancel := own.While(ctx)
+	defer cancel()
+	before := reservedByHeap()
+	delete(before, h)
+	for other := range before {
+		c := other.m.connector.Current()
+		other.m.dropSpareImages()
+		_ = other.resize(ctx, c, func() error { return other.trim(c, func() error { return nil }) }, nil) // the search is then refused again
+	}
+	after := reservedByHeap()
+	for other, had := range before {
+		progress = progress || after[other] < had
+	}
+	for other := range before {
+		if !progress {
+			var work []timeline.Point
+			other.m.locked(func() { work = other.pool.Awaited() })
+			progress = len(work) > 0 && WaitOut(ctx, other.m.connector.Current(), work) == nil
 		}
 	}
+	return progress || ctx.Err() != nil
+}
+
+func reservedByHeap() map[*heap]int64 {
+	budget.Lock()
+	defer budget.Unlock()
+	return maps.Clone(budget.reserved)
 }
