@@ -56,7 +56,7 @@ func (p *Producer) Memory() *os.File { return p.region.File }
 // ring's end or when it is full, the caller takes the long way: [Append], Fits and Write.
 func (p *Producer) Put(c *driver.Command) bool {
 	room, n := p.at(p.head), bound(c)
-	if n > len(room) || p.head+uint64(n) > p.limit && !p.extend(n) {
+	if n > len(room) || !p.claim(n) {
 		return false
 	}
 	record, err := Append(room[:0], c)
@@ -74,13 +74,16 @@ func (p *Producer) HasRoom(cmds []driver.Command) bool {
 	for i := range cmds {
 		n += bound(&cmds[i])
 	}
-	return n <= len(p.at(p.head)) && (p.head+uint64(n) <= p.limit || p.extend(n))
+	return n <= len(p.at(p.head)) && p.claim(n)
 }
+
+// claim reports whether n more bytes lie within the writer's limit, which it moves if it can.
+func (p *Producer) claim(n int) bool { return p.head+uint64(n) <= p.limit || p.extend(n) }
 
 // Fits reports whether there is room for n bytes. An error means that the
 // plugin has broken the protocol.
 func (p *Producer) Fits(n int) (bool, error) {
-	if p.head+uint64(n) <= p.limit || p.extend(n) {
+	if p.claim(n) {
 		return true, nil
 	}
 	tail := p.load(&p.header.tail)
