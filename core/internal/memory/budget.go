@@ -61,30 +61,31 @@ func (h *heap) refund(size int64) {
 const maxTrims = 16
 
 // trimOthers has the other devices hand back the pinned memory that they can spare, or else waits for
-// work that keeps some of it. It reports whether it has done either, or was interrupted.
-// A lost device has nothing to spare.
-func (h *heap) trimOthers(ctx context.Context, own *conn.Conn) (progress bool) {
+// work that keeps some of it. It reports whether the caller should look again. A lost device has nothing to spare.
+func (h *heap) trimOthers(ctx context.Context, own *conn.Conn) bool {
 	ctx, cancel := own.While(ctx)
 	defer cancel()
-	before := reservedByHeap()
-	delete(before, h)
-	for other := range before {
+	others := reservedByHeap()
+	delete(others, h)
+	for other := range others {
 		c := other.m.connector.Current()
 		other.m.dropSpareImages()
 		_ = other.resize(ctx, c, func() error { return other.trim(c, func() error { return nil }) }, nil) // the search is then refused again
 	}
-	after := reservedByHeap()
-	for other, had := range before {
-		progress = progress || after[other] < had
-	}
-	for other := range before {
-		if !progress {
-			var work []timeline.Point
-			other.m.locked(func() { work = other.pool.Awaited() })
-			progress = len(work) > 0 && WaitOut(ctx, other.m.connector.Current(), work) == nil
+	now := reservedByHeap()
+	for other, had := range others {
+		if now[other] < had {
+			return true
 		}
 	}
-	return progress || ctx.Err() != nil
+	for other := range others {
+		var work []timeline.Point
+		other.m.locked(func() { work = other.pool.Awaited() })
+		if len(work) > 0 && WaitOut(ctx, other.m.connector.Current(), work) == nil {
+			return true
+		}
+	}
+	return ctx.Err() != nil
 }
 
 func reservedByHeap() map[*heap]int64 {
