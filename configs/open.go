@@ -39,7 +39,8 @@ func (c *Config) Open(ctx context.Context) (*core.Device, error) {
 // OpenDevices is [Config.Open] for count devices, from the configured one on. It opens them
 // at once, and all or none. The simulator has as many as that takes, unless its settings say.
 //
-// A PinnedLimit that is set holds for each device. The default is divided equally between them.
+// A PinnedLimit that is set holds for each device, within the total that [core.Options] describes.
+// The default is divided equally between them.
 func (c *Config) OpenDevices(ctx context.Context, count int) ([]*core.Device, error) {
 	if count < 1 || count > maxOpen {
 		return nil, driver.Errorf(core.ErrInvalid, "%d devices are not from 1 to %d", count, maxOpen)

@@ -1,6 +1,6 @@
 // Package submit is the one path by which commands reach a backend: validate, admit, check
-// order, hand over, commit. It also keeps the descriptions of what commands name, other than
-// memory: streams, modules and graphs.
+// order, hand over, commit. A command that the backend is sure to take may be committed first.
+// It also keeps the descriptions of what commands name, other than memory: streams, modules and graphs.
 //
 // It may touch the backend's streams, modules and graphs. It leaves every lifetime to package
 // memory, and never reads or writes a buffer's bytes, apart from the words of its own that
